@@ -1,0 +1,111 @@
+"""Bounded reads, atomic writes and locks."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+
+from . import limits
+from .errors import SwarmhookError
+
+
+def read_if_present(path: str, limit: int) -> bytes | None:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limit + 1)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        fix = "run this as root" if isinstance(error, PermissionError) else "check the path"
+        raise SwarmhookError(f"cannot read {path} ({error.strerror})", fix) from error
+    if len(data) > limit:
+        raise limits.too_large(path, limit)
+    return data
+
+
+def read(path: str, limit: int) -> bytes:
+    data = read_if_present(path, limit)
+    if data is None:
+        raise SwarmhookError(f"{path} does not exist", "check the path")
+    return data
+
+
+def make_folder(path: str, mode: int = 0o755) -> None:
+    """Like `mkdir -p`, with modes that do not depend on the caller's umask."""
+    if os.path.isdir(path):
+        return
+    make_folder(os.path.dirname(os.path.abspath(path)))
+    try:
+        os.mkdir(path, mode)
+    except FileExistsError:
+        return
+    os.chmod(path, mode)
+
+
+def replace(path: str, data: bytes, mode: int = 0o644, owner: tuple[int, int] | None = None) -> None:
+    """Swap in new content. There is no fsync: nothing written this way matters after a reboot."""
+    temporary = f"{path}.{os.getpid()}.new"
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
+            if owner and os.geteuid() == 0:
+                os.fchown(file.fileno(), *owner)
+            os.fchmod(file.fileno(), mode)
+            file.write(data)
+        os.replace(temporary, path)
+    except OSError as error:
+        remove(temporary)
+        raise write_error(path, error) from error
+
+
+def write_error(path: str, error: OSError) -> SwarmhookError:
+    fix = "run this as root" if isinstance(error, PermissionError) else "check that its disk is writable and has room"
+    return SwarmhookError(f"cannot write {path} ({error.strerror})", fix)
+
+
+def remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except OSError:
+        pass
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except (OSError, ValueError):
+        return []
+
+
+class Lock:
+    """An flock, which the kernel releases if the holder dies. Waiting for it is bounded."""
+
+    def __init__(self, path: str, seconds: float) -> None:
+        self._path = path
+        self._seconds = seconds
+
+    def __enter__(self) -> None:
+        try:
+            make_folder(os.path.dirname(self._path))
+            # Unreadable to others, since anyone who can open a file can hold its lock.
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise write_error(self._path, error) from error
+        deadline = time.monotonic() + self._seconds
+        pause = 0.001
+        while True:
+            try:
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    os.close(self._descriptor)
+                    raise SwarmhookError(
+                        f"another swarmhook process has held {self._path} for over {self._seconds:g} s",
+                        "let it finish, or find it with lslocks",
+                    ) from None
+                time.sleep(pause)
+                pause = min(pause * 2, 0.05)
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self._descriptor)
