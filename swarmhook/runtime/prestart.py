@@ -1,0 +1,68 @@
+"""`swarmhook-prestart`: an OCI hook that rewrites config.json for the hooks after it."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import decide, fastjson, handover, limits, paths, programs, snapshot
+from .create import Creation, describe
+from .errors import SwarmhookError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+_STATE = "the container state on stdin"
+_STATE_FIX = "swarmhook-prestart is meant to be run by an OCI runtime"
+
+
+def main() -> None:
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str], ignored_signals: int = 0) -> None:
+    if arguments in (["poststart"], ["poststop"]):
+        return  # as NVIDIA's hook does
+    if arguments not in ([], ["prestart"]):
+        sys.stderr.write("usage: swarmhook-prestart [prestart] < STATE\n")
+        sys.exit(2)
+
+    root = paths.root_from_environment()
+    creation = None
+    try:
+        state = sys.stdin.buffer.read(limits.HOOK_STATE + 1)
+        creation = _creation(state, root)
+        if programs.HANDED_OVER in os.environ:  # the wrapper has done our part
+            decision, known = decide.Decision("nvidia", ""), snapshot.load(root)
+        else:
+            decision, known = creation.prepare()
+        if not arguments or known["settings_error"]:
+            return
+        hook = programs.nvidia_hook(known["settings"]["nvidia_hook"])
+        if hook:
+            hook_arguments = handover.hook_arguments(root, known["settings"]) if decision.units else arguments
+            _become_hook(hook, hook_arguments, state, ignored_signals)
+        if decision.route == "nvidia":
+            raise SwarmhookError("nvidia-container-runtime-hook is not installed", decide.INSTALL_TOOLKIT)
+    except Exception as error:
+        sys.exit("swarmhook: " + (creation.refuse(error) if creation else describe(error)))
+
+
+def _creation(data: bytes, root: str) -> Creation:
+    if len(data) > limits.HOOK_STATE:
+        raise limits.too_large(_STATE, limits.HOOK_STATE)
+    state = fastjson.parse_object(data, _STATE, _STATE_FIX)
+    bundle, pid = state.get("bundle") or state.get("bundlePath"), state.get("pid")
+    if not isinstance(bundle, str) or not bundle.isprintable():
+        raise SwarmhookError(f"{_STATE} names no bundle", _STATE_FIX)
+    return Creation(root, bundle, str(state.get("id", "")), decide.PRESTART, pid if isinstance(pid, int) else 0)
+
+
+def _become_hook(hook: str, arguments: list[str], state: bytes, ignored_signals: int) -> NoReturn:
+    # A pipe could not hold a large state with no reader yet.
+    with open(os.memfd_create("state"), "w+b") as replay:
+        replay.write(state)
+        replay.seek(0)
+        os.dup2(replay.fileno(), 0)
+    programs.become(hook, arguments, {}, ignored_signals)
