@@ -1,0 +1,1 @@
+"""This machine: its GPUs, its settings and its Docker daemon."""

@@ -1,0 +1,29 @@
+"""Text files as people save them."""
+
+import codecs
+
+from swarmhook.runtime import files
+from swarmhook.runtime.errors import SwarmhookError
+
+
+def decode(data: bytes, name: str) -> str:
+    """UTF-8, or UTF-16 as PowerShell writes it, without the byte order mark. Line ends are kept."""
+    try:
+        return data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SwarmhookError(f"{name} line {line} is not UTF-8 text", "save the file as UTF-8") from None
+
+
+def read(path: str, limit: int) -> str:
+    return decode(files.read(path, limit), path)
+
+
+def line_end(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
+def position(text: str, offset: int) -> str:
+    line = text.count("\n", 0, offset) + 1
+    column = offset - text.rfind("\n", 0, offset)
+    return f"line {line}, column {column}"
