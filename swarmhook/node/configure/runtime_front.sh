@@ -1,0 +1,58 @@
+#!/bin/sh
+# swarmhook's runtime front, format 1. Written by `swarmhook configure`; edits are overwritten.
+# Every container and health check runs this, so only creating a GPU container needs more than sh.
+# Keep this file while containers that were created under it exist.
+python=@PYTHON@
+launcher=@LAUNCHER@
+runc=@RUNC@
+grep=@GREP@
+unreserved=@UNRESERVED@
+
+refuse() {
+    [ -z "$log" ] || printf '{"level":"error","msg":"swarmhook: %s"}\n' "$1" >>"$log"
+    printf 'swarmhook: %s\n' "$1" >&2
+    exit 1
+}
+
+verb='' bundle=. log='' value_of=''
+for argument do
+    case $value_of in
+        '') ;;
+        bundle) bundle=$argument value_of=''; continue ;;
+        log) log=$argument value_of=''; continue ;;
+        *) value_of=''; continue ;;
+    esac
+    case $argument in
+        --) [ -z "$verb" ] || break ;;
+        @BUNDLE_FLAGS@) value_of=bundle ;;
+        @BUNDLE_ASSIGNMENTS@) bundle=${argument#*=} ;;
+        -log|--log) value_of=log ;;
+        -log=*|--log=*) log=${argument#*=} ;;
+        @VALUE_FLAGS@) value_of=other ;;
+        @INFO_FLAGS@) verb=''; break ;;
+        -*) ;;
+        @CREATING_VERBS@) verb=${verb:-$argument} ;;
+        *) [ -n "$verb" ] || break ;;
+    esac
+done
+
+[ -x "$runc" ] || runc=$(PATH=$PATH:@STANDARD_PATH@ command -v runc) || refuse "runc is gone; reinstall it"
+[ ! "$runc" -ef "$0" ] || refuse "runc is a link to swarmhook; reinstall runc"
+[ -n "$verb" ] && [ -z "$SWARMHOOK_HANDED_OVER" ] || exec "$runc" "$@"
+
+spec=${bundle:-.}/config.json
+LC_ALL=C "$grep" -qsF @MENTIONS@ -- "$spec"
+[ $? -ne 1 ] || exec "$runc" "$@"
+
+if [ -x "$python" ] && [ -f "$launcher" ]; then
+    read -r proc_stat 2>/dev/null </proc/$$/stat
+    exec "$python" -I -S "$launcher" 1 runtime "$runc" "$proc_stat" "$@"
+fi
+
+# swarmhook has been uninstalled, so only a reservation cannot be served.
+! "$grep" -qsE @RESERVATION@ -- "$spec" ||
+    refuse "this container reserves a GPU but swarmhook is no longer installed; install it and run 'swarmhook configure'"
+if [ "$unreserved" = allow ] && nvidia=$(command -v nvidia-container-runtime); then
+    SWARMHOOK_HANDED_OVER=1 exec "$nvidia" "$@"
+fi
+exec "$runc" "$@"

@@ -1,0 +1,82 @@
+"""Writing several files so that a kill, a crash or a full disk leaves each one whole."""
+
+import os
+import shutil
+from contextlib import suppress
+
+from swarmhook.runtime import files
+from swarmhook.runtime.errors import SwarmhookError
+
+from .plan import FRONTS, LARGEST_FILE, Change
+
+
+def write(root: str, changes: list[Change]) -> None:
+    """All of them, or after an error none. Whatever needs disk space is done before the first file changes."""
+    targets = [_target(root, change.path) for change in changes]
+    done: list[Change] = []
+    target = ""
+    try:
+        for change, target in zip(changes, targets, strict=True):
+            if change.after is not None:
+                stage(target, change.after, 0o755 if change.path in FRONTS else 0o644)
+        for change, target in zip(changes, targets, strict=True):
+            if files.read_if_present(target, LARGEST_FILE) != change.before:
+                raise SwarmhookError(f"{target} was edited while swarmhook was running", "run the command again")
+        for change, target in zip(changes, targets, strict=True):
+            if change.after is None:
+                os.unlink(target)
+            else:
+                os.replace(staged_name(target), target)
+            done.append(change)
+            sync_folder(target)
+    except OSError as error:
+        if done:
+            with suppress(SwarmhookError):
+                write(root, reversal(done))
+        raise files.write_error(target, error) from error
+    finally:
+        for target in targets:
+            files.remove(staged_name(target))
+
+
+def reversal(changes: list[Change]) -> list[Change]:
+    return [Change(change.path, change.after, change.before) for change in reversed(changes)]
+
+
+def _target(root: str, path: str) -> str:
+    """The file behind any symlinks, which therefore stay."""
+    target = os.path.realpath(root + path)
+    if root and not target.startswith(os.path.realpath(root) + "/"):
+        raise SwarmhookError(f"{root}{path} leads to {target}, outside --root", "make that link relative")
+    return target
+
+
+def staged_name(target: str) -> str:
+    folder, name = os.path.split(target)
+    return f"{folder}/.{name}.swarmhook-new"
+
+
+def stage(target: str, data: bytes, new_file_mode: int) -> None:
+    """Put the content beside the target, synced, with the target's owner, mode and extended attributes."""
+    files.make_folder(os.path.dirname(target))
+    staged = staged_name(target)
+    files.remove(staged)
+    with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        mode = new_file_mode
+        if os.path.exists(target):
+            status = os.stat(target)
+            os.fchown(file.fileno(), status.st_uid, status.st_gid)
+            shutil.copystat(target, staged)
+            mode = status.st_mode & 0o7777 | new_file_mode & 0o100  # a script must run
+        os.fchmod(file.fileno(), mode)
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def sync_folder(path: str) -> None:
+    descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
