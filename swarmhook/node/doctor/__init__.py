@@ -1,0 +1,1 @@
+"""`swarmhook doctor`: checks that compare the hardware, the files and the running daemon."""
