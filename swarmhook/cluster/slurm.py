@@ -1,0 +1,114 @@
+"""Slurm: which GPUs a job really has, and this node's gres.conf."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from swarmhook.node.gpus import Gpu, Inventory
+from swarmhook.node.kinds import PREFIX, model_kinds
+from swarmhook.runtime import ids
+from swarmhook.runtime.errors import SwarmhookError, counted, quoted
+
+_CUDA = "CUDA_VISIBLE_DEVICES"
+_CONSTRAIN = "set ConstrainDevices=yes in cgroup.conf"
+
+
+def job_environment(
+    env: Mapping[str, str], command: Sequence[str], discover: Callable[[], Inventory]
+) -> dict[str, str]:
+    """The variables that hold a container command to this job's own GPUs."""
+    job = env.get("SLURM_JOB_ID") or env.get("SLURM_JOBID")
+    if not job:
+        raise SwarmhookError("this is not a Slurm job (SLURM_JOB_ID is not set)", "run it under sbatch or srun")
+    nodes = ids.whole_number(env.get("SLURM_JOB_NUM_NODES") or env.get("SLURM_NNODES", "")) or 1
+    if nodes > 1 and (launcher := _launcher_in(command)):
+        raise SwarmhookError(
+            f"this job spans {nodes} nodes, and {launcher} would carry this node's GPU UUIDs to the others",
+            f"put swarmhook inside, as in '{launcher} swarmhook slurm run -- COMMAND'; pyxis needs no wrapper",
+        )
+    uuids = ",".join(_job_gpus(env, discover))
+    project = env.get("COMPOSE_PROJECT_NAME") or "slurm-" + re.sub(r"[^a-z0-9_-]", "-", job.lower())
+    return {_CUDA: uuids, "NVIDIA_VISIBLE_DEVICES": uuids, "COMPOSE_PROJECT_NAME": project}
+
+
+def _launcher_in(command: Sequence[str]) -> str:
+    if os.path.basename(command[0]) in ("mpirun", "mpiexec"):
+        return os.path.basename(command[0])
+    # Also behind env, time or `sh -c`.
+    return "srun" if any(re.search(r"(^|[\s/;&|(])srun(\s|$)", word) for word in command) else ""
+
+
+def _job_gpus(env: Mapping[str, str], discover: Callable[[], Inventory]) -> list[str]:
+    items = list(dict.fromkeys(ids.split_list(env.get(_CUDA, ""))))
+    if items in ([], ["NoDevFiles"], ["-1"]):
+        raise SwarmhookError(
+            f"this job has no GPU here ({_CUDA} is {quoted(env[_CUDA]) if _CUDA in env else 'not set'})",
+            "ask for one with --gpus=1, and under salloc start this with srun",
+        )
+    granted = ids.split_list(env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS", ""))
+    if granted and len(items) > len(granted):
+        problem = f"{_CUDA} is {quoted(env[_CUDA])}, but Slurm granted {counted(len(granted), 'GPU')}"
+        raise SwarmhookError(problem, f"leave {_CUDA} as Slurm sets it")
+    if all(map(ids.looks_like_gpu, items)):
+        return items
+
+    # In a constrained job NVML shows the job's GPUs alone, numbered as CUDA_VISIBLE_DEVICES numbers them.
+    inventory = discover()
+    visible = inventory.gpus
+    if any(gpu.mig_mode for gpu in visible):
+        raise SwarmhookError(f"{_CUDA} holds numbers, which are ambiguous with MIG", "use AutoDetect=nvml in gres.conf")
+    chosen = []
+    for item in items:
+        index = ids.whole_number(item)
+        if index is None or index >= len(visible):
+            problem = f"{_CUDA} holds {quoted(item)}, but this job can open {counted(len(visible), 'GPU')}, from 0"
+            raise SwarmhookError(problem, f"leave {_CUDA} as Slurm sets it, and check 'swarmhook slurm gres'")
+        chosen.append(visible[index].uuid)
+    minors = [gpu.minor or 0 for gpu in visible]
+    if len(chosen) < len(visible) and (minors != sorted(minors) or inventory.unreadable):
+        raise SwarmhookError(
+            f"{_CUDA}={env[_CUDA]} is ambiguous: the job can open other GPUs, and NVML's order is not that of /dev",
+            _CONSTRAIN,
+        )
+    return chosen
+
+
+@dataclass
+class Gres:
+    node: str
+    gres_conf: list[str]
+    gres: str
+
+
+def gres(inventory: Inventory, node: str) -> Gres:
+    gpus = sorted(inventory.usable, key=lambda gpu: gpu.minor or 0)
+    if not gpus:
+        raise SwarmhookError("the driver reports no usable GPU", "check 'nvidia-smi -L', outside any job")
+    types = {uuid: kind.removeprefix(PREFIX) for uuid, kind in model_kinds(gpus).items()}
+    if any(gpu.parent for gpu in gpus):
+        # A hand-written MIG line has no UUID, so jobs would be told ambiguous numbers.
+        types = {gpu.uuid: _detectable_type(gpu, types[gpu.uuid]) for gpu in gpus}
+        lines = [f"NodeName={node} AutoDetect=nvml"]
+    else:
+        for gpu in (gpu for gpu in gpus if gpu.minor is None):
+            raise SwarmhookError(f"GPU {gpu.index} ({gpu.name}) has no /dev/nvidia file", "write its line by hand")
+        # Slurm numbers GPUs in the order of these lines, so they follow the minor numbers.
+        runs = groupby(enumerate(gpus), lambda pair: (types[pair[1].uuid], (pair[1].minor or 0) - pair[0]))
+        lines = [f"NodeName={node} Name=gpu Type={key[0]} File={_files([gpu for _, gpu in run])}" for key, run in runs]
+    counts = Counter(types[gpu.uuid] for gpu in gpus)
+    return Gres(node, lines, ",".join(f"gpu:{name}:{count}" for name, count in counts.items()))
+
+
+def _files(gpus: list[Gpu]) -> str:
+    return f"/dev/nvidia[{gpus[0].minor}-{gpus[-1].minor}]" if len(gpus) > 1 else f"/dev/nvidia{gpus[0].minor}"
+
+
+def _detectable_type(gpu: Gpu, usual: str) -> str:
+    """With autodetection, a type must be part of the name that Slurm detects."""
+    detected = gpu.name.lower().replace(" ", "_")
+    if gpu.parent:
+        return detected.rpartition("_mig_")[2]
+    return usual if usual in detected else detected
