@@ -1,0 +1,3 @@
+from swarmhook.cli.main import main
+
+main(prog_name="swarmhook")

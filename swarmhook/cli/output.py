@@ -1,0 +1,73 @@
+"""Printing. All text passes through `printable`, so names and labels cannot drive the terminal."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+
+import click
+
+from swarmhook.runtime.errors import printable
+
+# A quoted command stays on one line, so that it can be copied.
+_WORD = re.compile(r"(?:(?<!\w)'[^']*'(?!\w)|\S)+")
+_NARROWEST_COLUMN = 20
+
+
+def width() -> int:
+    return max(shutil.get_terminal_size((80, 24)).columns, 40)
+
+
+def paint(text: str, colour: str) -> str:
+    return text if os.environ.get("NO_COLOR") or not colour else click.style(text, fg=colour)
+
+
+def wrap(text: str, columns: int) -> list[str]:
+    text = printable(text)
+    if len(text) <= columns:
+        return [text]
+    lines = [""]
+    for word in _WORD.findall(text):
+        if lines[-1] and len(lines[-1]) + 1 + len(word) > columns:
+            lines.append("")
+        lines[-1] += f" {word}" if lines[-1] else word
+    return lines
+
+
+def hanging(lead: str, text: str, *, colour: str = "") -> list[str]:
+    """Wrapped text after a lead, with later lines indented to match. One too long for that moves left."""
+    lead = printable(lead)
+    first, *rest = wrap(text, max(width() - len(lead), _NARROWEST_COLUMN))
+    later = [" " * max(min(len(lead), width() - len(line)), 2) + line for line in rest]
+    return [(paint(lead, colour) + first).rstrip(), *later]
+
+
+def table(rows: Iterable[Sequence[object]]) -> list[str]:
+    """Aligned columns. Nothing is cut: the last column wraps, under the row if there is no room beside it."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)][:-1]
+    room = width() - sum(widths)
+    lines = []
+    for *leading, last in cells:
+        lead = "".join(map(str.ljust, leading, widths))
+        if len(last) <= room:
+            lines.append((lead + last).rstrip())
+        elif room >= _NARROWEST_COLUMN:
+            lines += hanging(lead, last)
+        else:
+            lines += [lead.rstrip(), *hanging("    ", last)]
+    return lines
+
+
+def show(lines: Iterable[str]) -> None:
+    click.echo("\n".join(lines))
+
+
+def show_json(value: object) -> None:
+    click.echo(json.dumps(value, default=vars))
+
+
+def tell(text: str, lead: str = "") -> None:
+    """To stderr, on one line, so that it can be searched for."""
+    click.echo(paint(lead, {"error: ": "red", "warning: ": "yellow"}.get(lead, "")) + printable(text), err=True)
