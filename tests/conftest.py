@@ -1,0 +1,59 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from swarmhook.runtime.programs import STANDARD_FOLDERS
+
+from .support import gpus
+from .support.machine import NVIDIA_HOOK, NVIDIA_RUNTIME, Machine
+
+_SHARED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=100, derandomize=True, **_SHARED)
+settings.register_profile("fuzz", max_examples=8000, derandomize=False, **_SHARED)
+settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"no test may be skipped in CI: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def away_from_real_docker(monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/docker.sock")
+    monkeypatch.setenv("COLUMNS", "80")
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """Two T4s and an L4, known from an inventory file: there is no driver."""
+    return Machine(tmp_path, [gpus.t4(0), gpus.t4(1), gpus.l4(2)])
+
+
+@pytest.fixture
+def driver(machine):
+    """The same machine, with the stand-in NVML."""
+    if not gpus.nvml_folder():
+        pytest.skip("the stand-in NVML needs a C compiler")
+    machine.plug(machine.cards)
+    return machine
+
+
+@pytest.fixture
+def node(driver):
+    """The same machine, configured and with a CDI spec."""
+    driver.add_cdi_spec()
+    driver.configure()
+    return driver
+
+
+@pytest.fixture
+def no_toolkit(machine):
+    if any(os.path.exists(f"{folder}/{NVIDIA_RUNTIME}") for folder in STANDARD_FOLDERS):
+        pytest.skip("NVIDIA's runtime is installed on this machine")
+    for name in (NVIDIA_RUNTIME, NVIDIA_HOOK):
+        (machine.bin / name).unlink()

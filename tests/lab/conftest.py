@@ -1,0 +1,61 @@
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from . import supplies
+from .swarm import Swarm, hosts
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.lab)
+
+
+def require(*programs):
+    if reason := supplies.missing(*programs):
+        pytest.skip(reason)
+
+
+class Lab(ExitStack):
+    def bare(self, **cards_by_name):
+        require()
+        return self.enter_context(hosts(**cards_by_name))
+
+    def nodes(self, configure="", **cards_by_name):
+        """With swarmhook and the stand-in toolkit installed, and configured unless that is None."""
+        nodes = self.bare(**cards_by_name)
+        for node in nodes:
+            node.install_swarmhook()
+            node.install_toolkit()
+            if configure is not None and node.cards:
+                node.run(f"swarmhook configure {configure}")
+        return nodes
+
+    def swarm(self, configure="", **cards_by_name):
+        return Swarm(self.nodes(configure, **cards_by_name))
+
+
+@pytest.fixture
+def lab():
+    with Lab() as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def module_lab():
+    with Lab() as lab:
+        yield lab
+
+
+@pytest.fixture
+def swarm(module_swarm):
+    """The module's own swarm, put back as it was after each test."""
+    saved = "/etc/nvidia-container-runtime /etc/docker /run/cdi /etc/simulated-gpus /usr/local/libexec/swarmhook"
+    for node in module_swarm.nodes:
+        node.run(f"tar -cPf /run/saved.tar --ignore-failed-read {saved}")
+    yield module_swarm
+    module_swarm.clear()
+    for node in module_swarm.nodes:
+        node.run(f"rm -rf {saved} /var/log/swarmhook /run/*.calls /run/swarmhook/snapshot; tar -xPf /run/saved.tar")
