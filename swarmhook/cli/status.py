@@ -2,13 +2,14 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 import click
 
 from swarmhook.cluster import state, usage
 from swarmhook.node import engine, holders
-from swarmhook.runtime.errors import SwarmhookError, counted
+from swarmhook.runtime.errors import SwarmhookError, counted, printable
 
 from . import options, output
 
@@ -48,9 +49,12 @@ def _node_lines(node: holders.NodeStatus) -> Iterator[str]:
         yield from output.table([("GPU", "KIND", "MODEL", "MEMORY", "SLOTS", "HELD BY"), *map(_gpu_row, node.gpus)])
     if node.events:
         yield from ("", "Recent events")
-    for event in node.events:
-        lead = f"{event['time']}  {event['event']}  {event['container'][:12]}"
-        yield from (*output.hanging("", lead), *output.hanging("    ", event["message"]))
+    # Swarm retries a refused task every few seconds.
+    for message, group in groupby(node.events, key=lambda event: event["message"]):
+        *earlier, event = group
+        repeats = f"  (and {len(earlier)} before it)" if earlier else ""
+        yield printable(f"{event['time']}  {event['event']}  {event['container'][:12]}{repeats}")
+        yield from output.hanging("    ", message)
 
 
 def _gpu_row(gpu: holders.GpuStatus) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ Json = dict[str, Any]
 
 # Swarm takes a task's resources back once it is past these states.
 HOLDING = frozenset(("assigned", "accepted", "preparing", "ready", "starting", "running"))
+_ALIKE = 0.4  # low enough to lead from `gpu` to `gpu_rtx3080`
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -118,7 +119,7 @@ class Swarm:
 def nearest(name: str, candidates: Iterable[str]) -> str:
     """The likeliest meaning of a misspelt name, or nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in candidates if candidate != name}
-    close = difflib.get_close_matches(name.lower(), by_lower_case, 1, 0.4)
+    close = difflib.get_close_matches(name.lower(), by_lower_case, 1, _ALIKE)
     return by_lower_case[close[0]] if close else ""
 
 

@@ -11,7 +11,7 @@ from . import daemon_json, dockerd_flags, nvml, resources, settings
 from .gpus import Gpu, Inventory
 
 NVML_SECONDS = 20
-RECENT_EVENTS = 10
+RECENT_EVENTS = 20
 
 
 @dataclass

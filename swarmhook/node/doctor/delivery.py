@@ -52,7 +52,8 @@ def cdi_specs(facts: Facts) -> Iterator[Finding]:
         yield Finding("fail", problem, _NEW_SPEC)
     for problem in index["broken"]:
         yield Finding("warn", f"a spec is not used: {problem}", _NEW_SPEC)
-    yield Finding("ok", f"current specs cover {counted(len(index['devices']), 'GPU')}")
+    covered = len(index["devices"])
+    yield Finding("ok", f"current specs cover {counted(covered, 'GPU')}" if covered else "no spec names these GPUs")
 
 
 def unreserved(facts: Facts) -> Iterator[Finding]:

@@ -82,7 +82,7 @@ def front_script(facts: Facts) -> Iterator[Finding]:
         path = paths.HOOK_FRONT if os.path.exists(facts.root + paths.HOOK_FRONT) else path
     script = files.read_if_present(facts.root + path, limits.MIB)
     if script is None or not os.access(facts.root + path, os.X_OK):
-        yield Finding("fail", f"{path} is {'gone' if script is None else 'not executable'}", CONFIGURE)
+        yield Finding("fail", f"{path} is {'missing' if script is None else 'not executable'}", CONFIGURE)
         return
     named = front.programs_in(script)
     gone = [program for program in named.values() if not os.path.exists(program)]
@@ -103,8 +103,10 @@ def running_daemon(facts: Facts) -> Iterator[Finding]:
     info, daemon = facts.local_info(), facts.daemon()
     fix = "run 'sudo systemctl reload docker'" if restart.reload_is_enough(daemon, info) else CONFIGURE_AND_RESTART
     given_as_flags = {flag.key for flag in facts.startup().flags}
-    for key, difference in engine.differences(daemon, info).items():
-        if key not in given_as_flags:
-            yield Finding("fail", f"a restart is pending: in {key}, the running Docker {difference}", fix)
+    pending = {key: text for key, text in engine.differences(daemon, info).items() if key not in given_as_flags}
+    if pending:
+        first, *others = pending
+        also = f" (also pending: {', '.join(others)})" if others else ""
+        yield Finding("fail", f"a restart is pending: in {first}, the running Docker {pending[first]}{also}", fix)
     swarm = (info.get("Swarm") or {}).get("LocalNodeState")
     yield Finding("ok", f"{version} runs what daemon.json says" + ("" if swarm == "active" else "; not in a swarm"))
