@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
+from .errors import brief
 from .spec import section, set_environment, view
 
 TYPE_CHECKING = False
@@ -32,7 +33,7 @@ class Edits:
         for gpu in gpus:
             if gpu not in index["devices"]:
                 broken = f" ({index['broken'][0]})" if index["broken"] else ""
-                raise NotCovered(index["problems"].get(gpu) or f"no CDI spec covers {gpu}{broken}")
+                raise NotCovered(index["problems"].get(gpu) or f"no CDI spec covers {brief(gpu)}{broken}")
             device = index["devices"][gpu]
             if device["file"] not in self.files:
                 self.files.append(device["file"])

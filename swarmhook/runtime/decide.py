@@ -41,7 +41,22 @@ def without_reservation(spec: Json, snapshot: Snapshot, verb: str) -> Decision:
         return Decision("runc", 'it reserves no GPU, and unreserved = "deny" gives it none', edited=True)
     if verb == PRESTART or programs.find(programs.NVIDIA_RUNTIME):
         return Decision("nvidia", "it reserves no GPU, so NVIDIA's runtime decides what it sees")
+    if routes.opts_out(env):
+        return _opted_out_through_cdi(spec, env, snapshot)
     return Decision("runc", "it reserves no GPU, and NVIDIA's runtime is not installed")
+
+
+def _opted_out_through_cdi(spec: Json, env: dict[str, str], snapshot: Snapshot) -> Decision:
+    """A monitoring service on a node without NVIDIA's runtime."""
+    asked = env.get(routes.VISIBLE_DEVICES, "all")
+    usable = [uuid for uuid, facts in snapshot["gpus"].items() if not facts["partitioned"]]
+    gpus = usable if asked == "all" else ids.split_list(asked)
+    edits, reason, _ = choose_injector(gpus, snapshot)
+    if edits:
+        routes.remove_nvidia_hook(spec)
+        edits.apply(spec)
+        set_environment(spec, {routes.VISIBLE_DEVICES: ",".join(gpus)})
+    return Decision("cdi", f"it sets {routes.OPT_OUT}=allow, so {reason}", edited=True)
 
 
 def with_reservation(
