@@ -1,0 +1,141 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+
+from swarmhook.runtime import events, files, paths
+from swarmhook.runtime.assign import Holdings, assign
+from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.runtime.leases import LeaseBook
+from swarmhook.runtime.resolver import Request
+
+from ..support import gpus
+
+POOLS = {"WHOLE": ["a", "b", "c"], "SHARED": ["c::0", "d::0", "c::1", "d::1"]}
+NAMES = st.sampled_from("pqrst")
+
+
+def clash(one, other):
+    return one == other or one == other.partition("::")[0] or other == one.partition("::")[0]
+
+
+class LeaseBookModel(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.root = tempfile.mkdtemp()
+        self.book = LeaseBook(self.root)
+        self.held = {}
+
+    def teardown(self):
+        shutil.rmtree(self.root)
+
+    def is_free(self, unit):
+        return not any(clash(unit, other) for units in self.held.values() for other in units)
+
+    @rule(name=NAMES, kind=st.sampled_from(list(POOLS)), by_count=st.booleans(), data=st.data())
+    def start(self, name, kind, by_count, data):
+        self.stop(name)
+        bundle, pool = f"{self.root}/{name}", POOLS[kind]
+        os.mkdir(bundle)
+        named = data.draw(st.lists(st.sampled_from(pool), min_size=1, max_size=2, unique=True))
+        request = Request(kind, [], len(named)) if by_count else Request(kind, named)
+        free = [unit for unit in pool if self.is_free(unit)]
+        with self.book.lock():
+            try:
+                units = assign([request], POOLS, self.book.held_by_others(bundle, sweep=True)).units
+            except SwarmhookError:
+                assert len(free) < len(named)
+                self.stop(name)
+                return
+            self.book.take(bundle, name, units)
+        assert len(units) == len(named) and set(units) <= set(free)
+        assert set(request.units) & set(free) <= set(units)
+        self.held[name] = units
+
+    @rule(name=NAMES)
+    def stop(self, name):
+        shutil.rmtree(f"{self.root}/{name}", ignore_errors=True)
+        self.held.pop(name, None)
+
+    @rule(name=st.sampled_from(["0-0.json", "0-0.json.77.new"]), junk=st.binary(max_size=20))
+    def litter(self, name, junk):
+        files.make_folder(self.root + paths.LEASES)
+        Path(self.root + paths.LEASES, name).write_bytes(junk)
+
+    @invariant()
+    def the_book_is_the_model(self):
+        assert {lease["container"]: lease["units"] for lease in self.book.live()} == self.held
+
+    @invariant()
+    def nothing_has_two_holders(self):
+        assert not any(clash(x, y) for one, other in combinations(self.held.values(), 2) for x in one for y in other)
+
+
+TestLeaseBook = LeaseBookModel.TestCase
+TestLeaseBook.settings = settings(max_examples=60, stateful_step_count=30)
+
+
+def test_two_hundred_creates_racing_for_eight_gpus(driver):
+    driver.plug([gpus.t4(minor) for minor in range(8)])
+    driver.configure()
+    asks = ["1", driver.cards[0].uuid] * 100
+    with ThreadPoolExecutor(200) as pool:
+        outcomes = list(pool.map(driver.create_from, [driver.bundle(f"DOCKER_RESOURCE_GPU_T4={ask}") for ask in asks]))
+    winners = [outcome.visible[0] for outcome in outcomes if outcome.status == 0]
+    assert sorted(winners) == sorted(card.uuid for card in driver.cards)
+    assert all("held by container" in outcome.refusal for outcome in outcomes if outcome.status)
+
+
+@pytest.mark.parametrize("junk", [b"", b"[]", b'{"units": 7}', b"\xff" * 9, b"[" * 9999])
+def test_a_corrupt_lease_blocks_no_one(node, junk):
+    first = node.create("DOCKER_RESOURCE_GPU_L4=1")
+    (lease,) = node.path(paths.LEASES).iterdir()
+    lease.write_bytes(junk)
+    assert node.create("DOCKER_RESOURCE_GPU_L4=1").visible == first.visible
+    assert "corrupt lease" in node.read(paths.EVENTS)
+
+
+def test_a_lease_with_a_pid_ends_with_the_process(tmp_path):
+    book = LeaseBook(str(tmp_path))
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        book.take(str(tmp_path), "c", ["a"], process.pid)
+        assert len(book.live()) == 1
+    assert book.live() == []
+
+
+def test_waiting_for_a_stuck_lock_ends(tmp_path):
+    with (
+        files.Lock(f"{tmp_path}/x", 1),
+        pytest.raises(SwarmhookError, match="has held"),
+        files.Lock(f"{tmp_path}/x", 0.05),
+    ):
+        pass
+
+
+def test_the_narrower_kind_chooses_first():
+    requests, pools = [Request("ANY", [], 1), Request("T4", [], 1)], {"ANY": ["t4", "l4"], "T4": ["t4"]}
+    assert assign(requests, pools, Holdings({})).by_variable == {"ANY": ["l4"], "T4": ["t4"]}
+
+
+def test_counts_of_slots_spread_over_the_cards():
+    assert assign([Request("SHARED", [], 2)], POOLS, Holdings({"c::0": "x"})).units == ["d::0", "c::1"]
+
+
+def test_a_whole_gpu_is_never_replaced_by_a_slot():
+    assert assign([Request("SHARED", ["c"])], POOLS, Holdings({"c::0": "x"})).units == ["d"]
+
+
+def test_the_log_stays_within_two_files(tmp_path):
+    for number in range(2000):
+        events.record(str(tmp_path), "refused", "c", f"{number} {'x' * 1000}\n")
+    sizes = [path.stat().st_size for path in Path(f"{tmp_path}{paths.EVENTS}").parent.iterdir()]
+    assert len(sizes) == 2 and max(sizes) < events.FILE_LIMIT + 4096
+    assert events.recent(str(tmp_path), 1)[0]["message"] == f"1999 {'x' * 1000}\\n"
