@@ -1,0 +1,122 @@
+"""A stand-in for Docker's API on a private Unix socket, and the records that it serves."""
+
+import json
+import os
+import re
+import socketserver
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        path = re.sub(r"^/v[\d.]+", "", self.path).partition("?")[0]
+        self.server.calls.append(path)
+        body = self.server.replies[path]
+        if body is None:
+            self.server.closing.wait()
+            return
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        with suppress(BrokenPipeError):
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+def info(manager=True, **more):
+    swarm = {"LocalNodeState": "active", "ControlAvailable": manager}
+    usual = {"ServerVersion": "29.7.2", "DefaultRuntime": "runc", "CgroupDriver": "cgroupfs", "Swarm": swarm}
+    return {"Name": os.uname().nodename, **usual, **more}
+
+
+def info_after_reading(daemon_json, **more):
+    named = [named_resource(*entry.split("=")) for entry in daemon_json.get("node-generic-resources", ())]
+    settings = {"Runtimes": daemon_json.get("runtimes", {}), "Labels": daemon_json.get("labels", [])}
+    default = daemon_json.get("default-runtime", "runc")
+    return info(**{"GenericResources": named, "DefaultRuntime": default, **settings, **more})
+
+
+@contextmanager
+def serve(socket, **replies):
+    """A reply of None never comes. The server's `replies` may be changed while it runs."""
+    usual = {"version": {"ApiVersion": "1.45"}, "info": info(), "containers/json": [], "nodes": [], "services": []}
+    with socketserver.ThreadingUnixStreamServer(str(socket), _Handler) as server:
+        server.daemon_threads = True
+        server.calls, server.closing = [], threading.Event()
+        server.replies = {f"/{path}": reply for path, reply in {**usual, "tasks": [], **replies}.items()}
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.closing.set()
+            server.shutdown()
+            os.unlink(socket)
+
+
+def named_resource(kind, value):
+    if isinstance(value, int):
+        return {"DiscreteResourceSpec": {"Kind": kind, **({"Value": value} if value else {})}}
+    return {"NamedResourceSpec": {"Kind": kind, "Value": value}}
+
+
+def _resources(by_kind):
+    lists = {kind: values if isinstance(values, list) else [values] for kind, values in by_kind.items()}
+    return [named_resource(kind, value) for kind, values in lists.items() for value in values]
+
+
+def node(name, offers, state="ready", availability="active", labels=None):
+    resources = {"NanoCPUs": 8 * 10**9, "MemoryBytes": 2**35, "GenericResources": _resources(offers)}
+    platform = {"OS": "linux", "Architecture": "x86_64"}
+    return {
+        "ID": f"id-{name}",
+        "Spec": {"Role": "worker", "Availability": availability, "Labels": labels or {}},
+        "Description": {"Hostname": name, "Platform": platform, "Resources": resources, "Engine": {"Labels": {}}},
+        "Status": {"State": state, "Addr": "192.0.2.7"},
+    }
+
+
+def service(name, wants, replicas=1, placement=None, **reservations):
+    template = {
+        "ContainerSpec": {"Image": f"registry.example/{name}:1@sha256:{'0' * 64}", "Args": ["python3", "serve.py"]},
+        "Resources": {"Reservations": {"GenericResources": _resources(wants), **reservations}},
+        "Placement": placement or {},
+    }
+    mode = {"Global": {}} if replicas is None else {"Replicated": {"Replicas": replicas}}
+    return {"ID": f"id-{name}", "Spec": {"Name": name, "TaskTemplate": template, "Mode": mode}}
+
+
+def task(of, slot, on=None, holds=None, state=None, error="", created=0):
+    state = state or ("running" if on else "pending")
+    times = dict.fromkeys(("CreatedAt", "UpdatedAt"), f"2026-01-01T00:00:{created:02}.000000000Z")
+    return {
+        "ID": f"{of['ID']}-{slot}-{on}-{created}",
+        **times,
+        "ServiceID": of["ID"],
+        "Spec": of["Spec"]["TaskTemplate"],
+        **({"Slot": slot} if slot else {}),
+        **({"NodeID": f"id-{on}"} if on else {}),
+        "Status": {"State": state, "Err": error, "ContainerStatus": {"ContainerID": "c" * 64, "PID": 4242}},
+        "DesiredState": "shutdown" if state in ("failed", "shutdown") else "running",
+        "GenericResources": _resources(holds or {}),
+    }
+
+
+def large_cluster(node_count):
+    """Full nodes of 8 GPUs, with 10 tasks to a node, a fifth of which wait."""
+    uuids = {f"n{n}": [f"GPU-{n:08x}-0000-0000-0000-{g:012x}" for g in range(8)] for n in range(node_count)}
+    services = [service(f"s{number}", {"gpu_t4": 1}, replicas=node_count) for number in range(10)]
+    places = list(enumerate(uuids.items(), 1))
+    tasks = [task(services[g], slot, name, {"gpu_t4": held[g]}) for slot, (name, held) in places for g in range(8)]
+    tasks += [task(waiting, slot, error="no suitable node") for waiting in services[8:] for slot, _ in places]
+    return {
+        "nodes": [node(name, {"gpu_t4": held}) for name, held in uuids.items()],
+        "services": services,
+        "tasks": tasks,
+    }
