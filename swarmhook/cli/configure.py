@@ -106,7 +106,7 @@ def _options(kinds: tuple[str, ...], shares: tuple[str, ...], **others: Any) -> 
 
 def _inventory(path: str | None) -> Inventory:
     if path is not None:
-        return smi.parse(text.read("/dev/stdin" if path == "-" else path, limits.INVENTORY), path)
+        return smi.parse(text.read_argument(path, limits.INVENTORY), path)
     try:
         return nvml.discover()
     except SwarmhookError as error:

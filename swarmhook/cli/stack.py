@@ -19,7 +19,7 @@ def stack() -> None:
 
 
 def _load(path: str) -> StackFile:
-    return StackFile(text.read("/dev/stdin" if path == "-" else path, limits.STACK_FILE), path)
+    return StackFile(text.read_argument(path, limits.STACK_FILE), path)
 
 
 @stack.command()

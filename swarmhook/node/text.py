@@ -1,8 +1,9 @@
 """Text files as people save them."""
 
 import codecs
+import sys
 
-from swarmhook.runtime import files
+from swarmhook.runtime import files, limits
 from swarmhook.runtime.errors import SwarmhookError
 
 
@@ -17,6 +18,17 @@ def decode(data: bytes, name: str) -> str:
 
 def read(path: str, limit: int) -> str:
     return decode(files.read(path, limit), path)
+
+
+def read_argument(path: str, limit: int) -> str:
+    """A file that was named on the command line, where "-" is stdin."""
+    if path != "-":
+        return read(path, limit)
+    # Not /dev/stdin, which cannot be opened when it is a socket, as under ssh.
+    data = sys.stdin.buffer.read(limit + 1)
+    if len(data) > limit:
+        raise limits.too_large("stdin", limit)
+    return decode(data, "stdin")
 
 
 def line_end(text: str) -> str:
