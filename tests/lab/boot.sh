@@ -44,7 +44,7 @@ ln -sf "$ENGINE"/usr/bin/* "$ENGINE"/usr/sbin/* /usr/local/bin/
 mkdir -p /usr/local/lib/docker/cli-plugins
 ln -sf "$ENGINE"/usr/libexec/docker/cli-plugins/* /usr/local/lib/docker/cli-plugins/
 install "$LAB/systemctl.sh" /usr/local/bin/systemctl
-echo "--cgroup-parent $CGROUP --iptables=false --bridge=none --shutdown-timeout 1" >/etc/lab-dockerd-flags
+echo "--iptables=false --bridge=none --shutdown-timeout 1" >/etc/lab-dockerd-flags
 echo "$NVML" >/etc/ld.so.conf.d/00-lab.conf
 ldconfig
 

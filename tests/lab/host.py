@@ -12,6 +12,7 @@ from swarmhook.runtime import paths
 
 from ..support import gpus
 from ..support.machine import CUDA_IMAGE, NVD, NVIDIA_HOOK, NVIDIA_RUNTIME, SCRIPTS
+from .cgroups import Cgroups
 from .supplies import ENGINE, IMAGE, PATH
 
 HERE = Path(__file__).parent
@@ -51,13 +52,13 @@ def _gpus_in(report):
 class Host:
     def __init__(self, name, folder):
         self.name, self.folder, self.cards = name, folder, []
-        self._cgroup = f"{folder.parent.name}-{name}"
+        self._cgroups = Cgroups(f"{folder.parent.name}-{name}")
         folder.mkdir()
         settings = {"NAME": name, "FOLDER": folder, "LAB": HERE, "ENGINE": ENGINE, "NVML": gpus.nvml_folder()}
         with (folder / "boot.log").open("w") as log:
             self._holder = subprocess.Popen(
-                ["unshare", "-nmpuCf", "--kill-child", "--mount-proc", "bash", HERE / "boot.sh"],
-                env={"PATH": PATH, "CGROUP": self._cgroup, **settings},
+                self._cgroups.command("unshare", "-nmpuCf", "--kill-child", "--mount-proc", "bash", HERE / "boot.sh"),
+                env={"PATH": PATH, **settings},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -69,13 +70,12 @@ class Host:
     def halt(self):
         os.kill(self.pid, signal.SIGKILL)
         self._holder.wait()
-        own_cgroups = ["find", "/sys/fs/cgroup", "-depth", "-type", "d", "-path", f"*/{self._cgroup}*", "-delete"]
-        subprocess.run(own_cgroups, stderr=subprocess.DEVNULL)
+        self._cgroups.remove()
 
     def attempt(self, script, stdin="", seconds=300):
         enter = ["nsenter", "-t", str(self.pid), "--net", "--mount", "--pid", "--uts", "--cgroup"]
         env = {"PATH": PATH, "LANG": "C.UTF-8", "HOME": str(self.folder)}
-        command = [*enter, "bash", "-c", script]
+        command = self._cgroups.command(*enter, "bash", "-c", script)
         return subprocess.run(command, input=stdin, env=env, capture_output=True, text=True, timeout=seconds)
 
     def run(self, script, stdin=""):
@@ -115,6 +115,9 @@ class Host:
 
     def start_docker(self):
         self.run("systemctl start docker || { tail /var/log/dockerd.log; exit 1; }")
+        self.load_images()
+
+    def load_images(self):
         for image, variables in IMAGES.items():
             changes = [word for variable in variables for word in ("-c", f"ENV {variable}")]
             self.run(f"docker import {shlex.join(changes)} {IMAGE} {image}")
