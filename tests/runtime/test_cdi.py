@@ -73,7 +73,8 @@ def test_spec_wide_edits_are_made_once(node):
 @pytest.mark.parametrize("names", [("0", "1"), ("gpu0", "gpu1")])
 def test_a_yaml_spec_without_uuids_is_matched_by_index(node, names):
     node.path("/etc/cdi/nvidia.json").unlink()
-    device = "- name: {}\r\n  containerEdits:\r\n    deviceNodes: [{{path: /dev/nvidia{n}, hostPath: {root}/dev/nvidia{n}}}]\r\n"
+    nodes = "[{{path: /dev/nvidia{n}, hostPath: {root}/dev/nvidia{n}}}]"
+    device = "- name: {}\r\n  containerEdits:\r\n    deviceNodes: " + nodes + "\r\n"
     devices = "".join(device.format(name, n=n, root=node.root) for n, name in enumerate(names))
     node.write(
         "/var/run/cdi/x.yaml", f"\ufeff---\r\ncdiVersion: 0.6.0\r\nkind: nvidia.com/gpu\r\ndevices:\r\n{devices}"

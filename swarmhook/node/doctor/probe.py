@@ -46,12 +46,14 @@ def _device_nodes(api: "docker.APIClient", image: str, reservation: str) -> list
     import docker
 
     api.timeout = _SECONDS
+    # The output is read back, which not every logging driver allows.
+    host_config = api.create_host_config(network_mode="none", log_config={"Type": "json-file"})  # type: ignore[arg-type]
     try:
         container = api.create_container(
             image,
             entrypoint=["sh", "-c", "echo /dev/*"],
             environment=[reservation],
-            host_config=api.create_host_config(network_mode="none", log_config={"Type": "json-file"}),  # type: ignore[arg-type]
+            host_config=host_config,
         )["Id"]
     except docker.errors.NotFound:
         raise SwarmhookError(f"the image {quoted(image)} is not on this node", "fetch it with 'docker pull'") from None

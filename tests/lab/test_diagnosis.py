@@ -1,0 +1,214 @@
+"""doctor, status and explain, with each fault caused on a real swarm."""
+
+import json
+import re
+
+import pytest
+
+from swarmhook.runtime import paths
+
+from ..support import gpus
+from .host import CDI_SPEC, wait_for
+
+RTX, T4, L4 = gpus.rtx3080(0), gpus.t4(0), gpus.l4(1)
+CONFIG, DAEMON, FRONT = paths.CONFIG, paths.DAEMON_JSON, paths.RUNTIME_FRONT
+DROP_IN = "/run/systemd/system/docker.service.d"
+
+
+@pytest.fixture(scope="module")
+def module_swarm(module_lab):
+    return module_lab.swarm("--unreserved deny", a=[RTX], b=[T4, L4])
+
+
+def findings(node, *statuses, options=""):
+    return [finding for finding in node.report(f"doctor {options}")["checks"] if finding["status"] in statuses]
+
+
+def test_a_healthy_node_passes_and_is_left_as_it_was(swarm):
+    b = swarm.nodes[1]
+    listing = "find /etc/docker /etc/nvidia-container-runtime /run/swarmhook /var/lib/swarmhook -printf '%p %T@\\n'"
+    before = b.run(listing)
+    text = b.run("swarmhook doctor")
+    assert b.run(listing) == before
+    assert max(map(len, text.splitlines())) <= 80 and "\x1b" not in text
+    assert [finding["check"] for finding in findings(b, "warn", "fail", "skip")] == ["engine"]
+
+
+FAULTS = [
+    ("sed -i '1s/ 0$/ 9/' /etc/simulated-gpus", "fail", "driver", "Driver Not Loaded"),
+    ("sed -i '1s/ 0$/ 18/' /etc/simulated-gpus", "fail", "driver", "version mismatch"),
+    (f"echo '[broken' >>{CONFIG}", "fail", "settings", "is not valid TOML"),
+    (f"printf '[table]\\nswarm-resources = \"X\"\\n' >>{CONFIG}", "fail", "settings", "sits inside [table]"),
+    (f"sed -i s/^unreserved/unreserverd/ {CONFIG}", "fail", "settings", "rename it to unreserved"),
+    (f"sed -i s/,DOCKER_RESOURCE_GPU_L4// {CONFIG}", "fail", "variables", "DOCKER_RESOURCE_GPU_L4 is not in"),
+    (f"sed -i /{L4.uuid}/d /etc/simulated-gpus", "fail", "advertised", L4.uuid),
+    (f"sed -i 's/gpu_l4={L4.uuid}/gpu_t4=1/' {DAEMON}", "fail", "daemon.json", "none may be a number"),
+    (f"sed -i s/labels/lables/ {DAEMON}", "fail", "daemon.json", "lables"),
+    (f'sed -i \'s/"swarmhook"$/"swarmhook",/\' {DAEMON}', "fail", "daemon.json", "remove the comma"),
+    (f'sed -i \'s/runtime": "swarmhook/runtime": "nvidia/\' {DAEMON}', "fail", "runtime", "nvidia-ctk"),
+    (
+        f"mv {FRONT} {FRONT}.new; cp {FRONT}.new {FRONT}; sed -i 's|^python=.*|python=/gone|' {FRONT}",
+        "fail",
+        "front",
+        "/gone",
+    ),
+    (f"rm {FRONT}", "fail", "front", "is missing"),
+    ("swarmhook configure --share 2", "fail", "docker", "a restart is pending"),
+    (f"sed -i s/nvidiactl/nvidia-gone/ {CDI_SPEC}", "fail", "cdi", "/dev/nvidia-gone is gone"),
+    (f"sed -i s/nvidia1/nvidia0/ {CDI_SPEC}", "fail", "cdi", "but that GPU is /dev/nvidia1"),
+    (f"rm {CDI_SPEC}; sed -i 's/^format = 1/inject = \"cdi\"/' {CONFIG}", "fail", "injection", "cdi generate"),
+    ("echo 'GPU-0000|Tesla T4|15360|2|-1|0|0' >>/etc/simulated-gpus", "warn", "coverage", "neither advertised nor"),
+    (f"sed -i 's/gpu_l4={L4.uuid}/gpu_l4={T4.uuid}/' {DAEMON}", "warn", "coverage", "under gpu_t4 and gpu_l4"),
+    (f"sed -i s/{T4.uuid}/{T4.uuid[:12]}/ {DAEMON}", "warn", "advertised", f"is short for {T4.uuid}"),
+    ("swarmhook configure --unreserved allow", "warn", "unreserved", "--unreserved deny"),
+]
+
+
+@pytest.mark.parametrize(("cause", "status", "check", "text"), FAULTS, ids=[f"{f[2]}: {f[3][:24]}" for f in FAULTS])
+def test_doctor_names_each_fault_and_its_fix(swarm, cause, status, check, text):
+    b = swarm.nodes[1]
+    b.run(cause)
+    done = b.attempt("swarmhook doctor --json")
+    checks = json.loads(done.stdout)["checks"]
+    (found,) = (f for f in checks if (f["status"], f["check"]) == (status, check) and text in f["message"] + f["fix"])
+    assert found["fix"] and "cgroups" in [finding["check"] for finding in checks]
+    assert done.returncode == any(finding["status"] == "fail" for finding in checks)
+
+
+def test_doctor_sees_a_clashing_drop_in_and_a_faulty_toolkit(swarm):
+    b = swarm.nodes[1]
+    b.write(f"{DROP_IN}/gpu.conf", "[Service]\nExecStart=\nExecStart=/usr/bin/dockerd --default-runtime=nvidia\n")
+    b.write("/etc/lab-toolkit-version", "1.18.1")
+    found = {finding["check"]: finding["message"] for finding in findings(b, "fail", "warn")}
+    b.run(f"rm -r {DROP_IN} /etc/lab-toolkit-version")
+    assert f"{DROP_IN}/gpu.conf passes --default-runtime" in found["daemon.json"]
+    assert "NVIDIA_VISIBLE_DEVICES=none" in found["toolkit"]
+
+
+def test_probe_starts_a_container_for_each_free_kind(swarm):
+    b = swarm.nodes[1]
+    holder = b.start("-e DOCKER_RESOURCE_GPU_L4=1 cuda")
+
+    def probe(image):
+        found = findings(b, "ok", "skip", "fail", options=f"--probe {image}")
+        return [(finding["status"], finding["message"]) for finding in found if finding["check"] == "probe"]
+
+    assert probe("cuda") == [
+        ("ok", "gpu_t4: the container got /dev/nvidia0 (Tesla T4) alone"),
+        ("skip", "gpu_l4 has no free GPU"),
+    ]
+    assert "is not on this node" in probe("absent")[0][1]
+    assert "needs CUDA 13.0" in probe("cuda13")[0][1]
+    b.write(CDI_SPEC, b.read(CDI_SPEC).replace('"path": "/dev/nvidia0"', '"path": "/dev/null"'))
+    assert probe("cuda")[0] == ("fail", "gpu_t4: the container got no GPU in place of /dev/nvidia0")
+    assert b.run("docker ps -aq --no-trunc") == holder
+
+
+def test_status_shows_holders_and_the_cluster(swarm):
+    a, b = swarm.nodes
+    swarm.service("infer", "gpu_t4=1", options="--replicas 2")
+    b.wait_for_task("infer")
+    b.start("--name notebook -e DOCKER_RESOURCE_GPU_L4=1 cuda")
+    b.refusal_of_run("-e DOCKER_RESOURCE_GPU_L4=1 cuda")
+    text = b.run("swarmhook status")
+    assert re.search(r"0 +gpu_t4 +Tesla T4 +15 GiB +1/1 +infer\.[12]\n1 +gpu_l4 +L4 +22 GiB +1/1 +notebook", text)
+    assert "refused" in text and "Cluster" not in text
+    cluster = a.report("status")["cluster"]
+    assert {"kind": "gpu_t4", "total": 1, "used": 1, "free": 0} in cluster["kinds"]
+    assert {"node": "a", "state": "ready", "kind": "gpu_rtx3080", "total": 1, "used": 0, "free": 1} in cluster["nodes"]
+    assert [(task["service"], task["wants"]) for task in cluster["waiting"]] == [("infer", {"gpu_t4": 1})]
+
+
+def explained(swarm, service, reason, on="b"):
+    """The message and the advice, once swarm has got far enough for that reason to be given."""
+
+    def look():
+        report = swarm.manager.report(f"explain {service}")
+        (verdict,) = (verdict for verdict in report["nodes"] if verdict["node"] == on)
+        return verdict["reason"] == reason and (verdict["message"], " ".join(report["advice"]))
+
+    return wait_for(look, f"{service} to be explained as {reason}")
+
+
+def follow(swarm, advice):
+    command = re.search(r"'(docker [^']+)'", advice)[1]
+    swarm.manager.run(command.replace("service update", "service update --detach --no-resolve-image"))
+
+
+def test_explain_a_misspelt_kind(swarm):
+    swarm.service("s", "GPU_T4=1")
+    message, advice = explained(swarm, "s", "not-advertised")
+    assert message == "does not advertise GPU_T4 (nearest: gpu_t4)"
+    assert swarm.manager.attempt("swarmhook explain s").returncode == 1
+    follow(swarm, advice)
+    assert explained(swarm, "s", "running") == ("runs 1 task", "")
+    assert "Nothing" in swarm.manager.run("swarmhook explain s")
+
+
+def test_explain_held_and_too_few(swarm):
+    swarm.service("holder", "gpu_t4=1")
+    swarm.nodes[1].wait_for_task("holder")
+    swarm.service("s", "gpu_t4=1")
+    swarm.service("wide", "gpu_l4=2")
+    assert explained(swarm, "s", "held")[0] == "has 0 of 1 gpu_t4 free; held by holder.1"
+    assert "reserve 1 or fewer" in explained(swarm, "wide", "too-few")[1]
+
+
+def test_explain_a_constraint(swarm):
+    swarm.service("s", "gpu_t4=1", options="--constraint node.role==manager")
+    message, advice = explained(swarm, "s", "constraint")
+    assert message == "the constraint node.role==manager excludes it (it has worker)"
+    follow(swarm, advice)
+    explained(swarm, "s", "running")
+
+
+def test_explain_a_drained_or_down_node(swarm):
+    a, b = swarm.nodes
+    a.run("docker node update --availability drain b")
+    swarm.service("s", "gpu_t4=1")
+    follow(swarm, explained(swarm, "s", "drained")[1])
+    explained(swarm, "s", "running")
+    b.run("systemctl stop docker")
+    try:
+        assert explained(swarm, "s", "down")[0] == "is down"
+    finally:
+        swarm.restart(b)
+
+
+def test_explain_a_start_first_update(swarm):
+    swarm.service("s", "gpu_t4=1", options="--update-order start-first")
+    old = swarm.nodes[1].wait_for_task("s")
+    swarm.manager.run("docker service update --detach --no-resolve-image --force s")
+    message, advice = explained(swarm, "s", "start-first")
+    assert "its own predecessor, s.1" in message
+    follow(swarm, advice)
+    wait_for(lambda: swarm.nodes[1].containers("s") not in ([], [old]), "the new task")
+
+
+def test_explain_a_reservation_of_zero(swarm):
+    swarm.service("greedy", "gpu_t4=0")
+    advice = explained(swarm, "greedy", "running")[1]
+    assert "reserves 0 of gpu_t4" in advice
+    swarm.service("s", "gpu_t4=1")
+    assert "which reserved 0" in explained(swarm, "s", "held")[0]
+    follow(swarm, advice)
+    assert swarm.manager.report("explain greedy")["wants"] == {"gpu_t4": 1}
+
+
+def test_explain_a_refusal_and_a_crash(swarm):
+    swarm.service("s", "gpu_t4=1", image="cuda13")
+    swarm.service("crash", "gpu_l4=1", command="false")
+    message = explained(swarm, "s", "refused")[0]
+    assert message == "swarmhook refused it: " + swarm.nodes[1].events()[0]["message"]
+    assert "non-zero exit" in explained(swarm, "crash", "failed")[0]
+
+
+def test_explain_on_a_worker_and_through_a_context(swarm):
+    a, b = swarm.nodes
+    swarm.service("s", "gpu_t4=1")
+    done = b.attempt("swarmhook explain s")
+    assert done.returncode == 1 and "run this on a manager" in done.stderr
+    a.run("docker context create elsewhere --docker host=unix:///run/absent.sock")
+    assert "is not running" in a.attempt("docker context use elsewhere; swarmhook explain s").stderr
+    assert "reserves gpu_t4=1" in a.attempt("DOCKER_HOST=unix:///run/docker.sock swarmhook explain s").stdout
+    a.run("docker context use default")
