@@ -101,3 +101,12 @@ def test_a_silent_daemon_stops_no_other_check(node, monkeypatch):
     with api.serve(node.folder / "docker.sock", info=None):
         result = node.cli("doctor")
     assert result.exit_code == 1 and "did not answer" in " ".join(result.stdout.split()) and "ok   cdi" in result.stdout
+
+
+def test_a_reset_default_runtime_is_not_put_into_effect_by_the_advice(node):
+    running = api.info_after_reading(node.daemon)
+    node.write(paths.DAEMON_JSON, json.dumps({**node.daemon, "default-runtime": "nvidia"}))
+    with api.serve(node.folder / "docker.sock", info=running):
+        checks = json.loads(node.cli("doctor", "--json").stdout)["checks"]
+    fixes = {finding["check"]: finding["fix"] for finding in checks if finding["status"] == "fail"}
+    assert list(fixes) == ["runtime", "docker"] and all("swarmhook configure" in fix for fix in fixes.values())

@@ -101,7 +101,9 @@ def front_script(facts: Facts) -> Iterator[Finding]:
 def running_daemon(facts: Facts) -> Iterator[Finding]:
     version = facts.info.examine().get("ServerVersion")
     info, daemon = facts.local_info(), facts.daemon()
-    fix = "run 'sudo systemctl reload docker'" if restart.reload_is_enough(daemon, info) else CONFIGURE_AND_RESTART
+    # Never a bare reload: the file may be the one that is wrong.
+    gentle = "run 'sudo swarmhook configure --restart'; a reload is enough for this, and stops no task"
+    fix = gentle if restart.reload_is_enough(daemon, info) else CONFIGURE_AND_RESTART
     given_as_flags = {flag.key for flag in facts.startup().flags}
     pending = {key: text for key, text in engine.differences(daemon, info).items() if key not in given_as_flags}
     if pending:
