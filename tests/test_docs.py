@@ -1,0 +1,129 @@
+"""The manual says what the code does."""
+
+import json
+import re
+
+import click
+import pytest
+
+from swarmhook.cli.main import main
+from swarmhook.cluster.explain import REASONS
+from swarmhook.node import settings
+from swarmhook.node.configure import labels
+from swarmhook.node.doctor.checks import CHECKS
+from swarmhook.node.kinds import model_kind
+from swarmhook.runtime import limits
+
+from .support import api
+from .support.machine import REPOSITORY
+from .support.stacks import count_of
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+def section(page, title):
+    text = (REPOSITORY / "docs" / page).read_text()
+    return re.search(rf"^#+ {re.escape(title)}\n(.*?)(?=^#|\Z)", text, re.M | re.S)[1]
+
+
+def rows(text):
+    """The cells of each table row, below the headings."""
+    lines = re.findall(r"^\| (.*) \|\n(?!\|---)", text, re.M)
+    return [line.split(" | ") for line in lines]
+
+
+def code_in(text):
+    return re.findall(r"`([^`]+)`", text)
+
+
+def commands(group=main, name="swarmhook"):
+    for word, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{name} {word}")
+        else:
+            yield pytest.param(f"{name} {word}", command, id=f"{name} {word}")
+
+
+@pytest.mark.parametrize(("name", "command"), list(commands()))
+def test_each_command_has_its_flags_and_no_others(name, command):
+    flags = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts) if flag[0] == "-"}
+    own = {code.split()[0] for code in code_in(section("commands.md", name)) if code.startswith("--")}
+    for flag, where, _ in rows(section("commands.md", "Commands")):
+        if (name.removeprefix("swarmhook ") in code_in(where)) != where.startswith("all but"):
+            own.add(code_in(flag)[0].split()[0])
+    assert own - {"--config-file"} == flags
+
+
+def test_each_setting_is_described():
+    keys = [code_in(row[0])[0] for row in rows(section("settings.md", "[swarmhook]"))]
+    assert sorted(keys) == sorted(settings.OUR_KEYS)
+
+
+def test_each_check_is_described():
+    checks = [name for row in rows(section("commands.md", "swarmhook doctor")) for name in code_in(row[0])]
+    assert checks == [*CHECKS, "probe"]
+
+
+def test_the_kinds_and_labels_are_the_real_ones(node):
+    assert all(f"`{model_kind(name)}`" == kind for name, kind in rows(section("settings.md", "Kinds")))
+    described = section("settings.md", "Labels")
+    assert ", ".join(map(str, labels.MEMORY_STEPS_GB)) in described
+    assert {code_in(row[0])[0] for row in rows(described)} <= {label.split("=")[0] for label in node.daemon["labels"]}
+
+
+def test_the_limits_are_the_real_ones():
+    units = {"MiB": limits.MIB, "KiB": limits.KIB}
+    amounts = (row[1].replace(",", "").split() for row in rows(section("guarantees.md", "Limits")))
+    actual = [value for name, value in vars(limits).items() if name.isupper() and name not in ("KIB", "MIB")]
+    assert [int(number) * units.get(unit, 1) for number, unit in amounts] == actual
+
+
+def test_the_quoted_messages_exist():
+    source = "".join(
+        path.read_text() for path in (REPOSITORY / "swarmhook").rglob("*") if path.suffix in (".py", ".sh")
+    )
+    messages = [code_in(row[0])[0] for row in rows(section("troubleshooting.md", "From swarmhook"))]
+    assert messages and [message for message in messages if message not in source] == []
+
+
+def fields_in(value):
+    """Every key, except in tables whose keys are the user's own names."""
+    if isinstance(value, list):
+        return {field for item in value for field in fields_in(item)}
+    if not isinstance(value, dict) or any("gpu_" in key.lower() for key in value):
+        return set()
+    return set(value) | fields_in(list(value.values()))
+
+
+def test_each_json_field_is_described(node):
+    for _ in range(2):
+        node.create(f"DOCKER_RESOURCE_GPU_T4={node.cards[0].uuid}")
+    service = api.service("s", {"gpu_t4": 1})
+    tasks = [*(api.task(service, slot, "a", {"gpu_t4": "GPU-1"}) for slot in (1, 2)), api.task(service, 3)]
+    arguments = {
+        "configure": ["--share", "2", "--dry-run"],
+        "doctor": [],
+        "status": [],
+        "explain": ["s"],
+        "resolve": [node.bundle("DOCKER_RESOURCE_GPU_L4=1")],
+        "stack check": ["-"],
+        "slurm gres": [],
+    }
+    cluster = {"nodes": [api.node("a", {"gpu_t4": "GPU-1"})], "services": [service], "tasks": tasks}
+    with api.serve(node.folder / "docker.sock", **cluster):
+        for command, more in arguments.items():
+            report = json.loads(node.cli(*command.split(), *more, "--json", input=count_of(0)).stdout)
+            names = (code for code in code_in(section("json.md", command)) if re.fullmatch(r"\w[\w.[\]]*", code))
+            assert {word for name in names for word in re.findall(r"\w+", name)} == fields_in(report), command
+    assert sorted(re.findall(r'`"([\w-]+)"`', section("json.md", "explain"))) == sorted(REASONS)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles]
