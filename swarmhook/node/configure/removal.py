@@ -11,7 +11,7 @@ from .config_edit import ConfigEditor
 from .install import NVIDIA_NAME, foreign_labels, restore_hook_settings
 from .plan import Node, Plan
 
-_BOOT_UNIT_LINK = "/etc/systemd/system/docker.service.wants/swarmhook-refresh.service"
+_BOOT_UNIT_LINK = "/etc/systemd/system/multi-user.target.wants/swarmhook-refresh.service"
 
 
 def plan(node: Node) -> Plan:
