@@ -16,7 +16,7 @@ _SLICE = re.compile(r"MIG (\S+) Device (\d{1,4}) ?: ?\( ?UUID ?: ?(\S+?) ?\)", r
 _UUID = re.compile(r"(GPU-|MIG-|MIG-GPU-)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?:/\d+/\d+)?)", re.I | re.A)
 _MEMORY = re.compile(r"(\d{1,9})(?:\.0+)? ?(?:MiB)?", re.I | re.A)
 _UNKNOWN = ("", "n/a", "na", "[n/a]", "[not supported]", "[insufficient permissions]")
-_COLUMNS = {"gpu_name": "name", "gpu_uuid": "uuid", "driver_version": "driver", "memory.total": "memory"}
+_COLUMNS = {"gpu_name": "name", "gpu_uuid": "uuid", "driver_version": "driver", "memory_total": "memory"}
 
 _Line = tuple[str, str]  # where it is, and what it says
 
@@ -74,7 +74,7 @@ def _table(lines: list[_Line]) -> Inventory:
     for where, line in lines:
         row = next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True))
         cells = [" ".join(cell.split()) for cell in row]
-        titles = [cell.lower().partition("[")[0].strip() for cell in cells]
+        titles = ["_".join(re.findall(r"[a-z]+", cell.lower())).removesuffix("_mib") for cell in cells]
         if "uuid" in titles or "gpu_uuid" in titles:
             columns = [_COLUMNS.get(title, title) for title in titles]
             continue
@@ -83,7 +83,7 @@ def _table(lines: list[_Line]) -> Inventory:
         record = dict(zip(columns, cells, strict=False)) if columns else _guess_columns(cells)
         if not record.get("uuid") or not record.get("name"):
             raise SwarmhookError(f"{where}: {quoted(line)} lacks a GPU's name or UUID", _FIX)
-        if record.get("mig.mode.current", "").lower() == "enabled":
+        if record.get("mig_mode_current", "").lower() == "enabled":
             raise SwarmhookError(f"{where}: this card is in MIG mode", "use 'nvidia-smi -L', which lists its slices")
         index = ids.whole_number(record.get("index") or str(len(gpus)))
         if index is None:

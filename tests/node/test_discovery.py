@@ -61,6 +61,7 @@ def test_an_unforeseen_second_size_gets_its_own_kind():
         (f"$ nvidia-smi -L\r\n\r\n  gpu 0:  Tesla T4  (uuid: {A.upper()}) \r\nGPU 1: NVIDIA L4 (UUID: {B})", None),
         (f"index, name, uuid, memory.total [MiB]\n0, Tesla T4, {A}, 15360 MiB\n1, NVIDIA L4, {B}, [N/A]\n", 15360),
         (f'UUID;Memory.Total;Name\n{A};15360;"Tesla T4"\n;;\n{B};;NVIDIA L4\n', 15360),
+        (f"GPU Name,GPU UUID,Memory Total (MiB)\nTesla T4,{A},15360\nNVIDIA L4,{B},23034\n", 15360),
         (f"0, {A}, Tesla T4, 15360\n1, {B}, NVIDIA L4, 23034\n", 15360),
         (f"Tesla T4\t{A}\nNVIDIA L4\t{B}\n", None),
     ],
