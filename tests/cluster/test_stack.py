@@ -132,7 +132,7 @@ services:
         )
     )
     assert result.stdout == source.replace(ours, added).replace("'3.2'", "'3.8'")
-    assert all(words in result.stderr for words in ("(${GPU})", "(video)", "other vendors", "raised the version"))
+    assert all(words in result.stderr for words in ("(${GPU})", "(video)", "not NVIDIA's", "raised the version"))
 
 
 @pytest.mark.parametrize(
@@ -161,3 +161,14 @@ def test_the_kind_may_be_left_out_only_where_there_is_one(machine):
     assert "kind: NVIDIA-GPU" in bare("NVIDIA-GPU").stdout
     assert "gpu_l4, gpu_t4; name one with --kind" in bare("gpu_t4", "gpu_l4").stderr
     assert machine.cli("stack", "convert", "-", input=count_of(1)).stdout == count_of(1)
+
+
+def test_a_device_that_is_left_alone_is_mentioned(machine):
+    source = devices("- {driver: nvidai, count: 1, capabilities: [gpu]}\n")
+    result = convert(machine, source)
+    assert result.stdout == source and "-:8: app: left a device that is not NVIDIA's" in result.stderr
+
+
+def test_lone_carriage_returns_end_lines(machine):
+    source = CONVERTIBLE["shared by some"]
+    assert convert(machine, source.replace("\n", "\r")).stdout == convert(machine, source).stdout != ""

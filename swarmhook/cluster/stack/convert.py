@@ -89,7 +89,7 @@ class _Conversion:
             self._editor.replace(version, quote + _NEW_VERSION + quote)
             self._notes.append(f"{stack.name}:{version.line}: raised the version from {version.text} to {_NEW_VERSION}")
         if not version and not any(self._demands.values()):
-            return Converted(stack.source, [])
+            return Converted(stack.source, self._notes)
         source = self._editor.result()
         self._verify(source, expected)
         return Converted(source, self._notes)
@@ -104,9 +104,11 @@ class _Conversion:
             (_section(data, RESERVATIONS) if key.text == "devices" else data)[key.text] = others
             if others and demand.item:
                 self._editor.remove(demand.entry.value, demand.item)
-                self._note(name, key.line, "left the other vendors' devices, which a stack rejects too")
             else:
                 self._editor.remove(demand.entry.owner, key)
+        for item in (*service.get(*RESERVATIONS, "devices").items, *service.get("gpus").items):
+            if item not in (demand.item for demand in demands):
+                self._note(name, item.line, "left a device that is not NVIDIA's, which a stack rejects too")
         if demands:
             self._drop_variable(service, data)
         if count := self._counts[name]:

@@ -1,5 +1,6 @@
 """What a stack or Compose file says about GPUs."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -46,8 +47,9 @@ class Demand:
 
 class StackFile:
     def __init__(self, source: str, name: str) -> None:
-        self.source, self.name = source, name
-        self.root = yaml_tree.parse(source, name)
+        # To YAML a lone CR ends a line too, but edits find lines by their LF.
+        self.source, self.name = re.sub(r"\r(?!\n)", "\n", source), name
+        self.root = yaml_tree.parse(self.source, name)
         if self.root.get("services").kind != "map":
             raise SwarmhookError(f"{name} has no services", "give a stack or Compose file")
         self.services = {key: entry.value for key, entry in self.root.get("services").entries.items()}
