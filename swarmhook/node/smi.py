@@ -74,7 +74,7 @@ def _table(lines: list[_Line]) -> Inventory:
     for where, line in lines:
         row = next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True))
         cells = [" ".join(cell.split()) for cell in row]
-        titles = ["_".join(re.findall(r"[a-z]+", cell.lower())).removesuffix("_mib") for cell in cells]
+        titles = ["_".join(re.findall(r"[a-z]+", re.sub(r"[\[(].*", "", cell.lower()))) for cell in cells]
         if "uuid" in titles or "gpu_uuid" in titles:
             columns = [_COLUMNS.get(title, title) for title in titles]
             continue
