@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import sys
 
@@ -60,9 +61,11 @@ def _creation(data: bytes, root: str) -> Creation:
 
 
 def _become_hook(hook: str, arguments: list[str], state: bytes, ignored_signals: int) -> NoReturn:
-    # A pipe could not hold a large state with no reader yet.
-    with open(os.memfd_create("state"), "w+b") as replay:
+    reader, writer = os.pipe()
+    # There is no reader yet, so the pipe must hold it all. Some builds of Python have no memfd_create.
+    if len(state) > fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ):
+        fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, len(state))
+    with open(writer, "wb") as replay:
         replay.write(state)
-        replay.seek(0)
-        os.dup2(replay.fileno(), 0)
+    os.dup2(reader, 0)
     programs.become(hook, arguments, {}, ignored_signals)

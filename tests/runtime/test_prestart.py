@@ -27,7 +27,7 @@ def test_without_an_argument_it_only_rewrites(hooked):
 def test_nvidias_hook_gets_the_same_state(hooked, key):
     report = hooked.spy_on(NVIDIA_HOOK, "cat")
     bundle = hooked.bundle(RESERVED)
-    state = json.dumps({key: str(bundle), "annotations": {"large": "x" * 200_000}}, indent=1)
+    state = json.dumps({key: str(bundle), "annotations": {"large": "x" * (limits.HOOK_STATE - 1000)}}, indent=1)
     outcome = hooked.run([hooked.path(paths.HOOK_FRONT), "prestart"], bundle, input=state, cwd=bundle)
     assert (outcome.visible, outcome.call, report.read_text()) == ([A], [NVIDIA_HOOK, "prestart"], state)
 
