@@ -19,7 +19,7 @@ def reject_constant(name: str) -> float:
 
 class _ScannerOptions:
     strict = True
-    object_hook = object_pairs_hook = None
+    object_hook = object_pairs_hook = array_hook = None
     parse_float = float
     parse_int = int
     parse_constant = staticmethod(reject_constant)
