@@ -2,7 +2,10 @@
 
 import math
 import re
+import string
 from collections.abc import Iterable
+
+from swarmhook.runtime import ids
 
 from .gpus import Gpu
 
@@ -52,6 +55,17 @@ def model_kinds(gpus: Iterable[Gpu]) -> dict[str, str]:
         gpu.uuid: _sized(kind, size) if (size := gpu.memory_mib) and not _same_size(size, smallest[kind]) else kind
         for gpu, kind in named.items()
     }
+
+
+def hints_at(name: str, kind: str) -> bool:
+    """Whether a hand-made name, such as a100 or NVIDIA-3080, can stand for this model's kind."""
+    words = kind.split("_")
+    numbers = [word.lstrip(string.ascii_lowercase) for word in words]
+    return set(model_kind(name).split("_")) <= {*words, *numbers}
+
+
+def sounds_like_a_model(name: str) -> bool:
+    return ids.is_model_kind(name) or any(map(str.isdigit, name))
 
 
 def _same_size(one: int, other: int) -> bool:

@@ -1,15 +1,15 @@
 """Swarm's generic resources, `KIND=VALUE`: its rules for them, and which GPUs they mean."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from swarmhook.runtime import ids, limits
 from swarmhook.runtime.errors import quoted
 
-from .gpus import Gpu, Inventory
-from .kinds import model_kinds
+from .gpus import Inventory
+from .kinds import hints_at, model_kinds, sounds_like_a_model
 from .settings import Settings
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
@@ -78,15 +78,14 @@ def advertised_gpus(entries: list[str], inventory: Inventory, settings: Settings
     found = {}
     for kind, values in group(entries).items():
         count = count_in(values)
-        by_name = ids.variable_of(kind) in settings.runtime["listed"] or kind.lower() in models.values()
+        by_name = ids.variable_of(kind) in settings.runtime["listed"] or any(hints_at(kind, m) for m in models.values())
         by_value = any(ids.looks_like_gpu(value) or ids.gpu_of(value) in models for value in values)
         if not (by_value or ids.is_generic_kind(kind) or (by_name and (count or 0) <= limits.SLOTS)):
             continue
         if count is None:
             found[kind] = _named(values, inventory)
         else:
-            pool = _countable(kind, inventory, settings, trust_name=len(set(models.values())) == 1)
-            found[kind] = Advertised([gpu.uuid for gpu in pool], count)
+            found[kind] = Advertised(_countable(kind, inventory, settings, is_advertised=True), count)
     return found
 
 
@@ -109,13 +108,35 @@ def _named(values: list[str], inventory: Inventory) -> Advertised:
     return advertised
 
 
-def _countable(kind: str, inventory: Inventory, settings: Settings, trust_name: bool = False) -> list[Gpu]:
-    """The GPUs that a count can mean when nothing names them. A model's kind never means another model."""
-    excluded, models = inventory.with_slices(settings.choices.exclude), model_kinds(inventory.usable)
-    allowed = [gpu for gpu in inventory.usable if gpu not in excluded]
-    if kind.lower() in models.values() or (ids.is_model_kind(kind) and not trust_name):
-        return [gpu for gpu in allowed if models[gpu.uuid] == kind.lower()]
-    return [gpu for gpu in allowed if not gpu.parent] or allowed
+def _countable(kind: str, inventory: Inventory, settings: Settings, *, is_advertised: bool) -> list[str]:
+    """The GPUs that a count can mean when nothing names them. Where the name leaves doubt, none."""
+    choices, models, usable = settings.choices, model_kinds(inventory.usable), inventory.usable
+    whole_cards = [gpu for gpu in usable if not gpu.parent] or usable
+    is_one_model = len(set(models.values())) == 1 and all(gpu.name for gpu in usable)
+    if is_advertised:
+        means_any = is_one_model or not sounds_like_a_model(kind)
+    else:
+        means_any = ids.is_generic_kind(kind) or (is_one_model and not sounds_like_a_model(kind))
+    is_hand_made = is_advertised or kind.upper() in map(str.upper, choices.before.get("kinds", ()))
+
+    meanings = (
+        [gpu for gpu in usable if choices.kind_for(gpu.uuid, models[gpu.uuid]).upper() == kind.upper()],
+        [gpu for gpu in usable if models[gpu.uuid] == kind.lower()],
+        [gpu for gpu in whole_cards if is_hand_made and hints_at(kind, models[gpu.uuid])],
+        whole_cards if means_any else [],
+    )
+    excluded = inventory.with_slices(choices.exclude)
+    return [gpu.uuid for gpu in next(filter(None, meanings), []) if gpu not in excluded]
+
+
+def doubts(entries: list[str], advertised: dict[str, Advertised]) -> Iterator[tuple[str, str]]:
+    """A problem and its fix for each resource that sounds like GPUs but is not taken for them."""
+    for kind, values in group(entries).items():
+        if kind not in advertised and names_gpus(kind, values):
+            yield (
+                f"{kind}={values[0]} names no model in this machine, so its tasks count as reserving no GPU",
+                f"if it means GPUs, add {ids.variable_of(kind)} to swarm-resources and run 'sudo swarmhook configure'",
+            )
 
 
 def pools(advertised: dict[str, Advertised], inventory: Inventory, settings: Settings) -> dict[str, list[str]]:
@@ -128,5 +149,5 @@ def pools(advertised: dict[str, Advertised], inventory: Inventory, settings: Set
     for variable in settings.runtime["listed"]:
         if variable not in found:
             kind = variable.removeprefix(ids.VARIABLE_PREFIX)
-            found[variable] = [gpu.uuid for gpu in _countable(kind, inventory, settings)]
+            found[variable] = _countable(kind, inventory, settings, is_advertised=False)
     return found

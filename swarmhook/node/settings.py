@@ -44,6 +44,13 @@ class Choices:
     shares: dict[str, int] = field(default_factory=dict)
     before: dict[str, Any] = field(default_factory=dict)  # what `--remove` gives back
 
+    def rename_of(self, uuid: str, model: str) -> str:
+        return self.kinds.get(uuid) or self.kinds.get(model, "")
+
+    def kind_for(self, uuid: str, model: str) -> str:
+        """The kind that was chosen for this GPU, if any was."""
+        return self.rename_of(uuid, model) or self.kind
+
 
 OUR_KEYS = ("format", *(choice.name.replace("_", "-") for choice in fields(Choices)))
 

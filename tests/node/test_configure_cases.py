@@ -296,3 +296,35 @@ def test_dry_run_check_and_json_write_nothing(machine):
     assert list(machine.root.iterdir()) == []
     machine.configure()
     assert not json.loads(machine.configure("--unreserved", "deny", "--json").stdout)["restart_needed"]
+
+
+@pytest.mark.parametrize("kind", ["gpu_a100", "A100", "nvidia-a100-80gb"])
+def test_a_count_under_a_hand_made_model_name_is_adopted_for_that_model(driver, kind):
+    driver.plug([gpus.t4(0), gpus.card("NVIDIA A100-SXM4-80GB", 81920, 1)])
+    driver.write(paths.DAEMON_JSON, json.dumps({"node-generic-resources": [f"{kind}=1"]}))
+    settle(driver)
+    assert driver.resources == [f"{kind}={driver.cards[1].uuid}", f"gpu_t4={A}"]
+    driver.configure("--by-model")  # until Docker restarts, swarm still sends the count
+    assert driver.create(f"DOCKER_RESOURCE_{kind.upper()}=1").visible == [driver.cards[1].uuid]
+
+
+def test_a_count_that_names_no_model_here_is_left_with_a_warning(machine):
+    machine.write(paths.DAEMON_JSON, '{"node-generic-resources": ["gpu_fast=2"]}')
+    assert "add DOCKER_RESOURCE_GPU_FAST to swarm-resources" in settle(machine)
+    assert machine.resources == ["gpu_fast=2", *BY_MODEL]
+
+
+@pytest.mark.parametrize(("first", "second", "after"), [("t4", "l4", "l4"), ("small", "big", "gpu_l4")])
+def test_a_returning_card_does_not_join_another_models_kind(machine, first, second, after):
+    machine.write(paths.DAEMON_JSON, json.dumps({"node-generic-resources": [*under(first, A, B), f"{second}={L4}"]}))
+    machine.configure("--exclude", "2")
+    settle(machine, "--include", "2")
+    assert machine.resources == [*under(first, A, B), f"{after}={L4}"]
+
+
+@pytest.mark.parametrize(("kind", "after"), [("t4", "gpu_l4"), ("card", "card")])
+def test_a_swapped_card_keeps_a_kind_only_if_it_names_no_model(machine, kind, after):
+    machine.cards = [gpus.l4(2)]
+    machine.write(paths.DAEMON_JSON, json.dumps({"node-generic-resources": [f"{kind}={A}"]}))
+    settle(machine)
+    assert machine.resources == [f"{after}={L4}"]

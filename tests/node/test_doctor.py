@@ -48,6 +48,7 @@ def test_everything_can_be_ok(node):
         (paths.CONFIG, 'swarm-resource = ["A"]', "settings", "fail: swarm-resource is an array"),
         (paths.CONFIG, '[swarmhook]\nunreserved = "deny"', "front", "warn: "),
         (paths.DAEMON_JSON, '{"node-generic-resource": []}', "daemon.json", "fail: dockerd ignores"),
+        (paths.DAEMON_JSON, '{"node-generic-resources": ["gpu_fast=2"]}', "variables", "warn: gpu_fast=2 names no"),
         (paths.DAEMON_JSON, '{"node-generic-resources": ["gpu=4"]}', "advertised", "fail: gpu=4 promises more"),
     ],
 )

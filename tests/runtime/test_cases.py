@@ -168,3 +168,12 @@ def test_a_count_never_takes_another_model_or_an_excluded_gpu(node, start):
     node.write(paths.CONFIG, node.read(paths.CONFIG).replace(T4S, "DOCKER_RESOURCE_GPU,DOCKER_RESOURCE_GPU_H100"))
     assert "has 0 of that kind" in start("DOCKER_RESOURCE_GPU_H100=1").refusal
     assert start("DOCKER_RESOURCE_GPU=2").visible == [B, L4]
+
+
+def test_a_kind_that_daemon_json_lacks_never_means_any_gpu(node, start):
+    node.configure("--kind", "2=big")
+    node.write(paths.DAEMON_JSON, "{,")
+    node.write(paths.CONFIG, node.read(paths.CONFIG).replace(T4S, "DOCKER_RESOURCE_SMALL"))
+    assert start("DOCKER_RESOURCE_BIG=1").visible == [L4]
+    assert "and 0 free" in start("DOCKER_RESOURCE_BIG=1").refusal
+    assert "has 0 of that kind" in start("DOCKER_RESOURCE_SMALL=1").refusal

@@ -8,7 +8,7 @@ from swarmhook.runtime import ids
 from swarmhook.runtime.errors import counted, quoted
 
 from ..gpus import Gpu, Inventory
-from ..kinds import USUAL_SIZES, model_kinds
+from ..kinds import USUAL_SIZES, hints_at, model_kinds, sounds_like_a_model
 from ..resources import Advertised
 from ..settings import Choices
 
@@ -35,15 +35,14 @@ def arrange(inventory: Inventory, advertised: dict[str, Advertised], old: Choice
     # A name given to particular GPUs is not adopted by others, nor kept once it is taken back.
     private = {*old.kinds.values(), *choices.kinds.values()}
     present = {kind: set(ids.gpus_of(entry.units)) for kind, entry in advertised.items()}
-
-    def renamed(gpu: Gpu, by: Choices) -> str:
-        return by.kinds.get(gpu.uuid) or by.kinds.get(models[gpu.uuid], "")
+    shared = [kind for kind in dict.fromkeys([*advertised, *choices.before.get("kinds", ())]) if kind not in private]
 
     def adopted(gpu: Gpu) -> tuple[str, ...]:
-        return tuple(kind for kind, uuids in present.items() if gpu.uuid in uuids and kind != renamed(gpu, old))
+        renamed = old.rename_of(gpu.uuid, models[gpu.uuid])
+        return tuple(kind for kind, uuids in present.items() if gpu.uuid in uuids and kind != renamed)
 
     def kinds_of(gpu: Gpu) -> tuple[str, ...]:
-        if chosen := renamed(gpu, choices) or choices.kind:
+        if chosen := choices.kind_for(gpu.uuid, models[gpu.uuid]):
             return (chosen,)
         if choices.by_model:
             return (models[gpu.uuid],)
@@ -52,11 +51,10 @@ def arrange(inventory: Inventory, advertised: dict[str, Advertised], old: Choice
         twins = {adopted(other) for other in inventory.usable if models[other.uuid] == models[gpu.uuid]} - {()}
         if len(twins) == 1:
             return twins.pop()
-        # Services on a node with one catch-all kind expect a new or swapped card to be there too.
-        shared = [kind for kind in advertised or choices.before.get("kinds", ()) if kind not in private]
-        if len(shared) == 1 and not ids.is_model_kind(shared[0]) and not gpu.parent:
-            return (shared[0],)
-        return (models[gpu.uuid],)
+        # Services expect a new or returning card under its hand-made name, or under the node's one catch-all kind.
+        named = [kind for kind in shared if not ids.is_model_kind(kind) and hints_at(kind, models[gpu.uuid])]
+        catch_all = shared if len(shared) == 1 and not sounds_like_a_model(shared[0]) else []
+        return (models[gpu.uuid] if gpu.parent else [*named, *catch_all, models[gpu.uuid]][0],)
 
     members: dict[str, list[Gpu]] = {kind: [] for kind in advertised}
     for gpu in inventory.usable:

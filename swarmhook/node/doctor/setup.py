@@ -45,10 +45,13 @@ def daemon_json(facts: Facts) -> Iterator[Finding]:
 def variables(facts: Facts) -> Iterator[Finding]:
     config = facts.config()
     inventory = facts.inventory() if facts.inventory.works else Inventory([])
-    for kind in resources.advertised_gpus(facts.daemon().resources, inventory, config):
+    advertised = resources.advertised_gpus(facts.daemon().resources, inventory, config)
+    for kind in advertised:
         if ids.variable_of(kind) not in config.runtime["listed"]:
             problem = f"{kind} is advertised but {ids.variable_of(kind)} is not in swarm-resources, so its tasks fail"
             yield Finding("fail", problem, CONFIGURE)
+    for problem, fix in resources.doubts(facts.daemon().resources, advertised) if inventory.gpus else ():
+        yield Finding("warn", problem, fix)
     yield Finding("ok", "every advertised GPU kind is in swarm-resources")
 
 
