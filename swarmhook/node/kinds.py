@@ -61,7 +61,7 @@ def hints_at(name: str, kind: str) -> bool:
     """Whether a hand-made name, such as a100 or NVIDIA-3080, can stand for this model's kind."""
     words = kind.split("_")
     numbers = [word.lstrip(string.ascii_lowercase) for word in words]
-    return set(model_kind(name).split("_")) <= {*words, *numbers}
+    return any(map(str.isdigit, name)) and set(model_kind(name).split("_")) <= {*words, *numbers}
 
 
 def sounds_like_a_model(name: str) -> bool:

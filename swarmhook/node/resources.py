@@ -78,7 +78,9 @@ def advertised_gpus(entries: list[str], inventory: Inventory, settings: Settings
     found = {}
     for kind, values in group(entries).items():
         count = count_in(values)
-        by_name = ids.variable_of(kind) in settings.runtime["listed"] or any(hints_at(kind, m) for m in models.values())
+        by_name = ids.variable_of(kind) in settings.runtime["listed"] or any(
+            kind.lower() == model or (count and hints_at(kind, model)) for model in models.values()
+        )
         by_value = any(ids.looks_like_gpu(value) or ids.gpu_of(value) in models for value in values)
         if not (by_value or ids.is_generic_kind(kind) or (by_name and (count or 0) <= limits.SLOTS)):
             continue

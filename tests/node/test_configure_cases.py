@@ -84,6 +84,7 @@ def test_everything_foreign_is_kept_as_it_is_written(machine, indent, newline):
         ([f"small={A}", f"big={L4}"], [*under("small", A, B), f"big={L4}"], "--exclude 1 keeps it out"),
         ([*BY_MODEL, f"any={L4}"], [*BY_MODEL, f"any={L4}"], ""),
         ([f"gpu_l4={L4}::0", f"gpu_l4={L4}::1"], [f"gpu_l4={L4}::0", f"gpu_l4={L4}::1", *BY_MODEL[:2]], "memory"),
+        (["t4=yes", "m4=1"], ["t4=yes", "m4=1", *BY_MODEL], ""),
         (["gpu_memory=16000", "ssd=fast"], ["gpu_memory=16000", "ssd=fast", *BY_MODEL], ""),
     ],
 )
