@@ -132,3 +132,13 @@ def test_remove_gives_the_node_back(lab):
     assert json.loads(a.read(paths.DAEMON_JSON)) == original
     assert a.run("ls /usr/local/libexec/swarmhook") == a.read(paths.CONFIG) == ""
     assert a.run("docker run --rm plain echo fine") == "fine"
+
+
+def test_a_default_runtime_that_is_gone_is_not_given_back(lab):
+    (a,) = lab.nodes(None, a=[T4])
+    a.edit_daemon_json(default_runtime="nvidia", runtimes={"nvidia": {"path": "nvidia-container-runtime"}})
+    a.run("swarmhook configure && rm /usr/bin/nvidia-container-runtime")
+    a.start_docker()
+    assert "no longer installed" in a.attempt("swarmhook configure --undo --restart").stderr
+    assert "runc becomes the default" in a.attempt("swarmhook configure --remove --restart").stderr
+    assert a.run("docker info -f '{{.DefaultRuntime}}'; docker run --rm plain echo fine") == "runc\nfine"

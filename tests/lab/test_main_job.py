@@ -149,7 +149,8 @@ def test_the_hook_install_does_the_main_job(lab, hardening):
     assert "is held by container" in b.refusal_of_run(f"-e DOCKER_RESOURCE_GPU_T4={T4.uuid} cuda")
     assert b.report("doctor")["healthy"]
 
-    assert "add --restart" in b.attempt("swarmhook configure --no-hook").stderr
+    for way_out in ("--no-hook", "--undo", "--remove"):
+        assert "add --restart" in a.attempt(f"swarmhook configure {way_out}").stderr
     b.run("swarmhook configure --no-hook --restart")
     assert b.run("docker info -f '{{.DefaultRuntime}}'") == "swarmhook"
     assert b.gpus_of_run("-e DOCKER_RESOURCE_GPU_L4=1 cuda") == [L4.node]

@@ -68,7 +68,7 @@ def plan(node: Node, inventory: Inventory, flags: options.Options) -> Plan:
     leaves_hook_mode = old.choices.hook and not choices.hook
     edits = [*node.text_change(paths.CONFIG, config), *node.text_change(node.daemon_path, edited.source)]
     changes = node.script_change(script, front.render(script, new.runtime, _runc(new, node.root)))
-    return Plan(changes + (edits[::-1] if leaves_hook_mode else edits), edited, kinds, notes, leaves_hook_mode)
+    return Plan(changes + (edits[::-1] if leaves_hook_mode else edits), edited, kinds, notes)
 
 
 def foreign_labels(daemon: DaemonJson) -> list[str]:

@@ -45,7 +45,12 @@ class Plan:
     daemon: DaemonJson | None = None  # as it will be
     layout: Layout = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    leaves_hook_mode: bool = False
+
+    @property
+    def leaves_hook_mode(self) -> bool:
+        hook = paths.HOOK_FRONT.encode()
+        edits = (change for change in self.changes if change.path == paths.CONFIG)
+        return any(hook in (edit.before or b"") and hook not in (edit.after or b"") for edit in edits)
 
 
 class Node:

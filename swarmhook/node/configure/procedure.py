@@ -53,6 +53,10 @@ class Procedure:
             validate.check_daemon_json(self._node, self.plan.daemon, ask_dockerd=False)
         except SwarmhookError as error:
             self.plan.notes.append(f"the earlier files were not sound: {error}")
+        daemon = self.plan.daemon
+        if daemon and validate.is_uninstalled(self._node, daemon.runtimes.get(daemon.default_runtime, {})):
+            problem = f"--undo would make {daemon.default_runtime} the default runtime, which is no longer installed"
+            raise SwarmhookError(problem, "install it again, or use --remove")
 
     def _accept(self, plan: Plan) -> None:
         self.plan = plan
@@ -68,9 +72,10 @@ class Procedure:
     def write(self, *, then_restart: bool) -> None:
         if then_restart:
             restart.check_possible()
-        elif self.plan.leaves_hook_mode and self._node.is_running:
+        elif self.plan.leaves_hook_mode and self._node.is_running and self.restart_needed:
             raise SwarmhookError(
-                "between --no-hook and Docker's restart, nothing would limit tasks to their GPUs", "add --restart"
+                "between taking out the hook and Docker's restart, nothing would limit tasks to their GPUs",
+                "add --restart, or stop Docker first",
             )
         if self._undoing:
             writer.write(self._root, self.plan.changes)

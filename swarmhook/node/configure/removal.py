@@ -2,11 +2,12 @@
 
 import os
 
-from swarmhook.runtime import ids, paths, programs
+from swarmhook.runtime import ids, paths
 
 from .. import resources, settings
 from ..daemon_json import RESOURCES, RUNTIME_NAME, DaemonJson
 from ..settings import OUR_KEY, TABLE, Settings
+from . import validate
 from .config_edit import ConfigEditor
 from .install import NVIDIA_NAME, foreign_labels, restore_hook_settings
 from .plan import Node, Plan
@@ -35,6 +36,9 @@ def plan(node: Node) -> Plan:
         default = before.get("default-runtime", "")
     if default not in runtimes and default != "runc" and "." not in default:
         default = ""  # dockerd does not start with a default that is not defined
+    if validate.is_uninstalled(node, runtimes.get(default, {})):
+        notes.append(f"the earlier default runtime, {default}, is no longer installed, so runc becomes the default")
+        default = ""
 
     edited = daemon.edited(
         {
@@ -60,8 +64,6 @@ def plan(node: Node) -> Plan:
         notes.append(f"{paths.RUNTIME_FRONT} stays, because containers call it until they are removed")
     if os.path.islink(node.root + _BOOT_UNIT_LINK):
         notes.append("the next boot configures this node again, unless you 'systemctl disable swarmhook-refresh'")
-    if default == NVIDIA_NAME and not node.root and not programs.find(str(runtimes[default].get("path"))):
-        notes.append("the earlier default runtime, nvidia, is no longer installed: containers will fail under it")
     return Plan(changes, edited, notes=notes)
 
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from swarmhook.runtime import paths, programs
 from swarmhook.runtime.errors import SwarmhookError, brief
@@ -54,6 +55,12 @@ def check_daemon_json(node: Node, daemon: DaemonJson, *, ask_dockerd: bool) -> l
     if complaint:
         raise SwarmhookError(f"dockerd rejects the new {daemon.name}: {complaint}", "correct that setting first")
     return [f"dockerd could not validate the new daemon.json ({excuse})"] if excuse else []
+
+
+def is_uninstalled(node: Node, runtime: dict[str, Any]) -> bool:
+    """dockerd starts with such a default runtime, and then no container does."""
+    path = str(runtime.get("path", ""))
+    return bool(path) and not node.root and not programs.is_ours(path) and not programs.find(path)
 
 
 def dockerd_complaint(source: str) -> tuple[str, str]:
