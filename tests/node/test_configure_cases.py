@@ -329,3 +329,20 @@ def test_a_swapped_card_keeps_a_kind_only_if_it_names_no_model(machine, kind, af
     machine.write(paths.DAEMON_JSON, json.dumps({"node-generic-resources": [f"{kind}={A}"]}))
     settle(machine)
     assert machine.resources == [f"{after}={L4}"]
+
+
+@pytest.mark.parametrize(
+    ("path", "flags", "expected"),
+    [
+        (None, "", ["will now see every GPU"]),
+        (None, "--unreserved deny", []),
+        ("nvidia-container-runtime", "", []),
+        ("/opt/toolkit/nvidia-container-runtime", "", ["no longer under old (/opt/toolkit/"]),
+        ("/usr/local/bin/runsc", "", ["no longer under old (/usr/local/bin/runsc)", "will now see every GPU"]),
+    ],
+)
+def test_what_the_new_default_runtime_changes_is_said_once(machine, path, flags, expected):
+    if path:
+        machine.write(paths.DAEMON_JSON, json.dumps({"default-runtime": "old", "runtimes": {"old": {"path": path}}}))
+    first, second = (json.loads(machine.configure("--json", *flags.split()).stdout)["warnings"] for _ in range(2))
+    assert len(first) == len(expected) and all(map(str.__contains__, first, expected)) and second == []

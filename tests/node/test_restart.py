@@ -119,10 +119,8 @@ def test_a_dockerd_that_cannot_validate_only_earns_a_warning(docker, fp):
     fp.register(docker.validate, returncode=125, stderr="unknown flag: --validate", occurrences=2)
     docker.behave()
     fp.register(RESTART, callback=docker.take_up)
-    assert docker.configure() == (
-        "restart",
-        ["dockerd could not validate the new daemon.json (unknown flag: --validate)"],
-    )
+    took, notes = docker.configure()
+    assert (took, notes[-1]) == ("restart", "dockerd could not validate the new daemon.json (unknown flag: --validate)")
 
 
 @pytest.mark.parametrize("info", [{"DockerRootDir": "/var/snap/docker/common"}, {"SecurityOptions": ["name=rootless"]}])

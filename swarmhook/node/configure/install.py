@@ -1,5 +1,6 @@
 """The plan that advertises this node's GPUs and puts swarmhook in the path of its containers."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -67,7 +68,10 @@ def plan(node: Node, inventory: Inventory, flags: options.Options) -> Plan:
     # Each file goes before the one that relies on it, and the hook stays until the wrapper can take over.
     leaves_hook_mode = old.choices.hook and not choices.hook
     edits = [*node.text_change(paths.CONFIG, config), *node.text_change(node.daemon_path, edited.source)]
-    changes = node.script_change(script, front.render(script, new.runtime, _runc(new, node.root)))
+    runc = _runc(new, node.root)
+    if daemon.default_runtime != edited.default_runtime and not old.choices.hook:
+        notes += _takeover_warnings(daemon, new, runc)
+    changes = node.script_change(script, front.render(script, new.runtime, runc))
     return Plan(changes + (edits[::-1] if leaves_hook_mode else edits), edited, kinds, notes)
 
 
@@ -87,6 +91,20 @@ def _runc(config: Settings, root: str) -> str:
         if root:
             return "/usr/bin/runc"  # files for another machine, whose script looks again at each call
         raise
+
+
+def _takeover_warnings(daemon: DaemonJson, config: Settings, runc: str) -> Iterator[str]:
+    """How containers that reserve nothing will fare differently from under the present default runtime."""
+    name, nvidia = daemon.default_runtime or "runc", programs.find(programs.NVIDIA_RUNTIME)
+    path = str(daemon.runtimes.get(name, {}).get("path", name))
+    if path not in ("runc", programs.NVIDIA_RUNTIME) and (programs.find(path) or path) not in (runc, nvidia):
+        yield (
+            f"new containers will run under {runc}, and no longer under {name} ({path}); to keep a low-level runtime, "
+            f"name it in runtimes under [{RUNTIME_TABLE}], and to keep NVIDIA's, link it into /usr/local/bin"
+        )
+    is_open = config.choices.unreserved == "allow" and not config.runtime["trusting_config"]
+    if nvidia and is_open and programs.NVIDIA_RUNTIME not in path:
+        yield "a CUDA image that reserves nothing will now see every GPU; --unreserved deny prevents that"
 
 
 def _before(old: Settings, choices: Choices, daemon: DaemonJson, advertised: list[str]) -> dict[str, Any]:
