@@ -53,6 +53,7 @@ class Choices:
 
 
 OUR_KEYS = ("format", *(choice.name.replace("_", "-") for choice in fields(Choices)))
+_HAND_WRITTEN_KEYS = ("unreserved", "inject", "by-model", "exclude", "share")
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,11 @@ class Settings:
         """Swarm keys inside a table, where nothing reads them."""
         return [path for path in _key_paths(self.data) if len(path) > 1 and path[-1] in (OUR_KEY, NVIDIA_KEY)]
 
+    def stray_choices(self) -> list[tuple[str, ...]]:
+        """Our own keys outside [swarmhook], as happens to a line that is appended to the file."""
+        ours = (path for path in _key_paths(self.data) if path[-1] in _HAND_WRITTEN_KEYS)
+        return [path for path in ours if path[:-1] not in ((TABLE,), (TABLE, "shares"))]
+
     def unknown_keys(self) -> dict[str, str]:
         """Keys under [swarmhook] that mean nothing, each with the nearest that does."""
         return {
@@ -75,6 +81,12 @@ class Settings:
             for key in self.data.get(TABLE, {})
             if key not in (*OUR_KEYS, OUR_KEY, NVIDIA_KEY)
         }
+
+
+def describe_stray(path: tuple[str, ...]) -> tuple[str, str]:
+    """A problem and its fix."""
+    where = f"under [{'.'.join(path[:-1])}]" if path[1:] else "above the first table"
+    return f"{path[-1]} sits {where} in {paths.CONFIG}, where nothing reads it", f"move it directly under [{TABLE}]"
 
 
 def _key_paths(table: dict[str, Any]) -> Iterator[tuple[str, ...]]:

@@ -111,3 +111,16 @@ def test_a_reset_default_runtime_is_not_put_into_effect_by_the_advice(node):
         checks = json.loads(node.cli("doctor", "--json").stdout)["checks"]
     fixes = {finding["check"]: finding["fix"] for finding in checks if finding["status"] == "fail"}
     assert list(fixes) == ["runtime", "docker"] and all("swarmhook configure" in fix for fix in fixes.values())
+
+
+@pytest.mark.parametrize("place", ["top", "bottom"])
+def test_a_choice_outside_its_table_is_noticed(node, place):
+    node.edit_config(**{place: 'unreserved = "deny"'})
+    assert doctor(node)["settings"].startswith("fail: unreserved sits ")
+    assert "move it directly under [swarmhook]" in node.configure().stderr
+
+
+def test_exclusions_that_have_no_effect(node):
+    node.set_choice('exclude = [0, "T4"]')
+    found = doctor(node)["coverage"]
+    assert "GPU 0 (Tesla T4) is excluded but still advertised" in found and "'T4', which names no GPU" in found

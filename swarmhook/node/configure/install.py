@@ -63,6 +63,7 @@ def plan(node: Node, inventory: Inventory, flags: options.Options) -> Plan:
 
     notes = [*editor.repairs, *layout.remarks(kinds, inventory, advertised)]
     notes += [f"{config_name} has the unknown key {quoted(key)} under [swarmhook]" for key in new.unknown_keys()]
+    notes += ["; ".join(settings.describe_stray(path)) for path in new.stray_choices()]
     notes += ["; ".join(doubt) for doubt in resources.doubts(entries, advertised)]
     script = paths.HOOK_FRONT if choices.hook else paths.RUNTIME_FRONT
     # Each file goes before the one that relies on it, and the hook stays until the wrapper can take over.

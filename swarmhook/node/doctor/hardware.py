@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import counted
+from swarmhook.runtime import ids, paths
+from swarmhook.runtime.errors import counted, quoted
 from swarmhook.runtime.snapshot import DRIVER_VERSION
 
 from .facts import CONFIGURE_AND_RESTART, Facts, Finding
@@ -72,7 +72,12 @@ def coverage(facts: Facts) -> Iterator[Finding]:
         if not kinds and gpu not in excluded:
             fix = f"{CONFIGURE_AND_RESTART}; add --exclude {gpu.index} to keep it out"
             yield Finding("warn", f"{which} is neither advertised nor excluded", fix)
+        elif kinds and gpu in excluded:
+            yield Finding("warn", f"{which} is excluded but still advertised", CONFIGURE_AND_RESTART)
         elif len(kinds) > 1:
             problem = f"{which} is under {' and '.join(kinds)}, so swarm books it twice and the second task is refused"
             yield Finding("warn", problem, f"keep one with 'sudo swarmhook configure --kind {gpu.index}={kinds[0]}'")
+    for name in (name for name in facts.config().choices.exclude if not inventory.named(name)):
+        problem = f"exclude holds {quoted(name)}, which names no GPU in this machine"
+        yield Finding("warn", problem, f"correct it in {paths.CONFIG}: it takes UUIDs and indices")
     yield Finding("ok", "each GPU is under one kind, or excluded")

@@ -10,7 +10,7 @@ from .. import dockerd_flags, engine, resources
 from ..configure import front, restart, validate
 from ..daemon_json import RESOURCES, RESOURCES_MISSPELT, RUNTIME_NAME
 from ..gpus import Inventory
-from ..settings import NVIDIA_KEY, OUR_KEYS
+from ..settings import NVIDIA_KEY, OUR_KEYS, describe_stray
 from .facts import CONFIGURE, CONFIGURE_AND_RESTART, Facts, Finding
 
 
@@ -19,6 +19,8 @@ def settings(facts: Facts) -> Iterator[Finding]:
     for *tables, key in config.misplaced_keys():
         problem = f"{key} sits inside [{'.'.join(tables)}] in {paths.CONFIG}, where nothing reads it"
         yield Finding("fail", problem, f"move it above the first table, or {CONFIGURE}")
+    for path in config.stray_choices():
+        yield Finding("fail", *describe_stray(path))
     for key, nearest in config.unknown_keys().items():
         fix = f"rename it to {nearest}" if nearest else f"remove it; the keys are {', '.join(OUR_KEYS)}"
         yield Finding("fail", f"{paths.CONFIG} has the unknown key {quoted(key)} under [swarmhook]", fix)
