@@ -201,3 +201,12 @@ def test_the_create_path_imports_only_these_modules(node):
     others = {name for name in used - imports("-c", "import os") if not name.startswith("swarmhook.runtime")}
     assert others <= {"swarmhook", "__future__", "_json", "_signal", "binascii", "fcntl", "time"}
     assert "swarmhook.runtime.cdi" in used
+
+
+def test_without_the_package_the_front_refuses_reservations_alone(machine):
+    machine.configure("--kind", "train.v2")
+    script = machine.read(paths.RUNTIME_FRONT).replace(paths.LAUNCHER, "/gone")
+    machine.write(paths.RUNTIME_FRONT, script)
+    for reservation in ("DOCKER_RESOURCE_TRAIN.V2=1", RESERVED):
+        assert "no longer installed" in machine.create(reservation, *CUDA_IMAGE).refusal
+    assert machine.create("DOCKER_RESOURCE_GPU_MEM=4000").status == 0

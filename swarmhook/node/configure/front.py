@@ -14,13 +14,14 @@ _TEMPLATES = {paths.RUNTIME_FRONT: "runtime_front.sh", paths.HOOK_FRONT: "hook_f
 # A spec with none of these can neither reserve a GPU nor get one from NVIDIA's runtime.
 _MENTIONS = (ids.VARIABLE_PREFIX, routes.VISIBLE_DEVICES, "CUDA_VERSION", os.path.basename(routes.DEVICE_MOUNTS))
 _UUID_VALUES = ("=GPU-", "=MIG-")
-_RESERVATION = f'"{ids.VARIABLE_PREFIX}([^="]*GPU[^="]*=|[^="]*=(GPU|MIG)-)'
+_ANY_UUID = f'{ids.VARIABLE_PREFIX}[^="]*=(GPU|MIG)-'
 
 
 def render(path: str, settings: RuntimeSettings, runc: str, python: str = "", launcher: str = "") -> bytes:
     """The script for `path`, calling this installation unless another is named."""
     other_names = [f"{name}=" for name in settings["listed"] if not name.startswith(ids.VARIABLE_PREFIX)]
     mentions = [*_MENTIONS, *_UUID_VALUES, *settings["annotation_prefixes"], *other_names]
+    listed = (re.sub(r"[^\w-]", ".", name) + "=" for name in settings["listed"])
     values = {
         "PYTHON": shlex.quote(python or sys.executable),
         "LAUNCHER": shlex.quote(launcher or paths.LAUNCHER),
@@ -28,7 +29,7 @@ def render(path: str, settings: RuntimeSettings, runc: str, python: str = "", la
         "GREP": shlex.quote(programs.find("/usr/bin/grep", "/bin/grep", "grep") or "grep"),
         "UNRESERVED": settings["unreserved"],
         "MENTIONS": " ".join(f"-e {shlex.quote(mention)}" for mention in mentions),
-        "RESERVATION": shlex.quote(_RESERVATION),
+        "RESERVATION": shlex.quote(f'"({"|".join([_ANY_UUID, *listed])})'),
         "STANDARD_PATH": ":".join(programs.STANDARD_FOLDERS),
         "CREATING_VERBS": "|".join(runc_args.CREATING_VERBS),
         "BUNDLE_FLAGS": _patterns(runc_args.BUNDLE_FLAGS),
