@@ -8,7 +8,7 @@ from swarmhook.runtime import fastjson, ids, paths, snapshot
 from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.shapes import Snapshot
 
-from . import cdi_index, daemon_json, dockerd_flags, nvml, resources, settings
+from . import cdi_index, daemon_json, dockerd_flags, nvml, procfs, resources, settings
 from .gpus import Gpu, Inventory
 from .settings import Settings
 
@@ -55,7 +55,7 @@ def build(root: str, inventory: Inventory | None = None) -> Snapshot:
     if inventory and inventory.gpus:
         built["complete"] = not inventory.unreadable
     else:
-        inventory = _from_files(entries, registry.uuids())
+        inventory = _from_files(entries, registry.uuids(), procfs.cards(root))
 
     advertised = resources.advertised_gpus(entries, inventory, config)
     built["settings"] = config.runtime
@@ -67,7 +67,7 @@ def build(root: str, inventory: Inventory | None = None) -> Snapshot:
     return built
 
 
-def _from_files(entries: list[str], cdi_uuids: list[str]) -> Inventory:
+def _from_files(entries: list[str], cdi_uuids: list[str], described: dict[str, Gpu]) -> Inventory:
     values = (ids.gpu_of(value) for values in resources.group(entries).values() for value in values)
     uuids = dict.fromkeys([*filter(ids.is_full_uuid, values), *cdi_uuids])
-    return Inventory([Gpu(uuid, name="", index="") for uuid in uuids])
+    return Inventory([described.get(uuid) or Gpu(uuid, name="", index="") for uuid in uuids])

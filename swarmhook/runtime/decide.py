@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from . import cdi, handover, ids, paths, programs, requirements, routes
 from .assign import assign
-from .errors import SwarmhookError
+from .errors import SwarmhookError, counted
 from .spec import environment, set_environment
 
 TYPE_CHECKING = False
@@ -67,6 +67,9 @@ def with_reservation(
     warnings = requirements.check(env, assignment.gpus, snapshot)
     tolerated_misses = bool(warnings)
 
+    if len(assignment.gpus) < len(assignment.units):
+        warnings.append(f"its {len(assignment.units)} slots are on {counted(len(assignment.gpus), 'GPU')}")
+
     visible = ",".join(assignment.gpus)
     auxiliary, keep_auxiliary = routes.auxiliary_requests(env), routes.opts_out(env)
     if auxiliary and not keep_auxiliary:
@@ -80,6 +83,8 @@ def with_reservation(
         decision = _inject(spec, assignment.gpus, snapshot, root, verb, bool(auxiliary) and keep_auxiliary)
         if decision.route == "nvidia" and verb != "create" and not routes.has_nvidia_hook(spec):
             warnings.append(f"NVIDIA's runtime injects nothing on '{verb}'; make a CDI spec with '{cdi.GENERATE}'")
+        if decision.route == "cdi" and not snapshot["driver"]:
+            warnings.append("NVML did not answer, so the CDI spec and the image's needs were not fully checked")
 
     # NVIDIA's own `swarm-resource` beats NVIDIA_VISIBLE_DEVICES, so both must say the same.
     changes = {variable: ",".join(ids.gpus_of(units)) for variable, units in assignment.by_variable.items()}

@@ -177,3 +177,8 @@ def test_a_kind_that_daemon_json_lacks_never_means_any_gpu(node, start):
     assert start("DOCKER_RESOURCE_BIG=1").visible == [L4]
     assert "and 0 free" in start("DOCKER_RESOURCE_BIG=1").refusal
     assert "has 0 of that kind" in start("DOCKER_RESOURCE_SMALL=1").refusal
+
+
+def test_two_slots_of_one_card_are_logged(node, start):
+    assert start(f"{T4S}={A}::0,{A}::1").visible == [A]
+    assert [event["message"] for event in events.recent(str(node.root), 5)] == ["its 2 slots are on 1 GPU"]

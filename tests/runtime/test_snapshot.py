@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from swarmhook.node import procfs
 from swarmhook.runtime import paths, snapshot
 
 from ..support import gpus
@@ -81,3 +82,13 @@ def test_unwritable_state_stops_reservations_alone(node):
     node.write("/var/log/swarmhook", "a file in the way")
     assert node.create(*CUDA_IMAGE).went_to == NVIDIA_RUNTIME
     assert "cannot write" in node.create(ONE).refusal
+
+
+def test_without_nvml_a_spec_is_checked_against_the_kernel_module(node):
+    node.plug(node.cards, fault=9)
+    for card, minor in zip(node.cards, (1, 0, 2), strict=True):
+        text = f"Model: \t\t {card.name}\nGPU UUID: \t {card.uuid}\nDevice Minor: \t {minor}\n"
+        node.write(f"{procfs.CARDS}/0000:0{minor}:00.0/information", text)
+    assert node.create(f"DOCKER_RESOURCE_GPU_T4={A}").went_to == NVIDIA_RUNTIME
+    assert node.create("DOCKER_RESOURCE_GPU_L4=1").nodes == ["/dev/nvidiactl", "/dev/nvidia2"]
+    assert "NVML did not answer" in node.read(paths.EVENTS)

@@ -1,0 +1,36 @@
+"""What the kernel module itself says about each card, for when NVML does not answer."""
+
+import glob
+import json
+import re
+from pathlib import Path
+
+from swarmhook.runtime import child, ids
+from swarmhook.runtime.errors import SwarmhookError
+
+from .gpus import Gpu
+
+CARDS = "/proc/driver/nvidia/gpus"
+_SECONDS = 1
+
+
+def cards(root: str) -> dict[str, Gpu]:
+    """By UUID. They are read in a child process, since a stuck driver can block these files too."""
+    if not Path(root + CARDS).exists():
+        return {}
+    try:
+        texts = json.loads(child.run(__name__, [root], _SECONDS))
+    except SwarmhookError:
+        return {}
+    found = {}
+    for text in texts:
+        fields = {name: value.strip() for name, value in re.findall(r"^([^:\n]+):(.*)$", text, re.M)}
+        uuid = fields.get("GPU UUID", "")
+        if ids.is_full_uuid(uuid):  # a card that is asleep shows question marks
+            found[uuid] = Gpu(uuid, fields.get("Model", ""), "", minor=ids.whole_number(fields.get("Device Minor", "")))
+    return found
+
+
+def child_main(root: str) -> None:
+    paths = glob.glob(f"{glob.escape(root)}{CARDS}/*/information")
+    print(json.dumps([Path(path).read_text(errors="replace") for path in paths]))
