@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from swarmhook.runtime.errors import SwarmhookError, counted, quoted
 
 _CUDA = "CUDA_VISIBLE_DEVICES"
 _CONSTRAIN = "set ConstrainDevices=yes in cgroup.conf"
+_SCONTROL_SECONDS = 30
 
 
 def job_environment(
@@ -35,10 +37,9 @@ def job_environment(
 
 
 def _launcher_in(command: Sequence[str]) -> str:
-    if os.path.basename(command[0]) in ("mpirun", "mpiexec"):
-        return os.path.basename(command[0])
-    # Also behind env, time or `sh -c`.
-    return "srun" if any(re.search(r"(^|[\s/;&|(])srun(\s|$)", word) for word in command) else ""
+    """Also behind env, time or `sh -c`."""
+    found = re.search(r"(?:^|[\s/;&|(])(srun|mpirun|mpiexec)(?:\s|$)", " ".join(command))
+    return found[1] if found else ""
 
 
 def _job_gpus(env: Mapping[str, str], discover: Callable[[], Inventory]) -> list[str]:
@@ -73,7 +74,29 @@ def _job_gpus(env: Mapping[str, str], discover: Callable[[], Inventory]) -> list
             f"{_CUDA}={env[_CUDA]} is ambiguous: the job can open other GPUs, and NVML's order is not that of /dev",
             _CONSTRAIN,
         )
+    # Slurm neither hides nor numbers a card that is not in gres.conf.
+    if len(visible) > len(granted or items) and (managed := _managed_gpus(env)) != len(visible):
+        raise SwarmhookError(
+            f"{_CUDA}={env[_CUDA]} is ambiguous: the job can open {counted(len(visible), 'GPU')}, "
+            f"more than it was granted, and Slurm manages {managed} on this node",
+            "list all of the node's GPUs in gres.conf, as 'swarmhook slurm gres' does",
+        )
+    if len(visible) > len(granted) and not set(items) <= set(granted or items):
+        problem = (
+            f"{_CUDA} is {quoted(env[_CUDA])}, but the job can open other GPUs and was granted {','.join(granted)}"
+        )
+        raise SwarmhookError(problem, f"leave {_CUDA} as Slurm sets it, and check 'swarmhook slurm gres'")
     return chosen
+
+
+def _managed_gpus(env: Mapping[str, str]) -> int:
+    command = ["scontrol", "show", "node", env.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]]
+    try:
+        shown = subprocess.check_output(command, text=True, errors="replace", timeout=_SCONTROL_SECONDS)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise SwarmhookError(f"cannot ask Slurm which GPUs it manages ({error})", _CONSTRAIN) from None
+    offered = "".join(re.findall(r"\bGres=(\S+)", shown))
+    return sum(map(int, re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)*([0-9]{1,9})(?=[,(]|$)", offered)))
 
 
 @dataclass

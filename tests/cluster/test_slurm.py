@@ -11,7 +11,8 @@ JOB = {"SLURM_JOB_ID": "42"}
 SHOW = ["printenv", CUDA, NVD, "COMPOSE_PROJECT_NAME"]
 
 
-def run(machine, env, command=SHOW):
+def run(machine, env, command=SHOW, managed="gpu:t4:2(S:0-1),mps:100,gpu:l4:1"):
+    machine.install("scontrol", f"#!/bin/sh\necho 'NodeName=a\n   Gres={managed}\n   CfgTRES=gres/gpu=9'\n")
     return machine.run([SCRIPTS / "swarmhook", "slurm", "run", "--", *command], None, env=env)
 
 
@@ -19,12 +20,21 @@ def run(machine, env, command=SHOW):
     ("env", "expected"),
     [
         ({CUDA: "1,2", "SLURM_JOB_GPUS": "1,2"}, [f"{B},{L4}"] * 2 + ["slurm-42"]),
-        ({CUDA: "0", "SLURM_JOB_GPUS": "2", "COMPOSE_PROJECT_NAME": "mine"}, [A, A, "mine"]),
+        ({CUDA: "0", "COMPOSE_PROJECT_NAME": "mine"}, [A, A, "mine"]),
         ({CUDA: "MIG-abc", NVD: "all"}, ["MIG-abc", "MIG-abc", "slurm-42"]),
     ],
 )
 def test_the_command_gets_the_jobs_uuids(driver, env, expected):
     assert run(driver, {**JOB, **env}).stdout.split() == expected
+
+
+def test_a_constrained_job_counts_from_its_own_gpu(driver):
+    driver.plug([gpus.l4(2)])
+    assert run(driver, {**JOB, CUDA: "0", "SLURM_JOB_GPUS": "2"}).stdout.split()[0] == L4
+
+
+def test_cards_that_slurm_does_not_manage_make_its_numbers_ambiguous(driver):
+    assert "Slurm manages 1" in run(driver, {**JOB, CUDA: "0", "SLURM_JOB_GPUS": "0"}, managed="gpu:1").stderr
 
 
 def test_the_commands_status_is_ours(driver):
@@ -40,6 +50,8 @@ def test_the_commands_status_is_ours(driver):
         ({**JOB, CUDA: "3"}, SHOW, "can open 3 GPUs"),
         ({**JOB, CUDA: "all"}, SHOW, "'all'"),
         ({**JOB, CUDA: "0,1", "SLURM_STEP_GPUS": "1"}, SHOW, "Slurm granted 1 GPU"),
+        ({**JOB, CUDA: "0", "SLURM_JOB_GPUS": "2"}, SHOW, "was granted 2"),
+        ({**JOB, CUDA: "0", "SLURM_JOB_NUM_NODES": "2"}, ["env", "A=1", "mpirun", "x"], "mpirun would carry"),
         ({**JOB, CUDA: "0"}, ["absent"], "no command 'absent'"),
         ({**JOB, CUDA: "0", "SLURM_JOB_NUM_NODES": "3"}, ["/usr/bin/srun", "x"], "'srun swarmhook slurm run --"),
         ({**JOB, CUDA: "0", "SLURM_JOB_NUM_NODES": "3"}, ["sh", "-c", "time srun x"], "spans 3 nodes"),

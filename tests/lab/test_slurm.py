@@ -30,18 +30,18 @@ PartitionName=gpu Nodes=a Default=YES
 """
 
 
-def start_slurm(node):
-    printed = node.run("swarmhook slurm gres")
+def start_slurm(node, printed="", constrained="yes"):
+    require("slurmctld", "slurmd", "sbatch", "munged")
+    printed = printed or node.run("swarmhook slurm gres")
     node.write("/etc/slurm/gres.conf", printed + "\n")
     node.write("/etc/slurm/slurm.conf", SLURM_CONF.format(gres=re.search(r" Gres=(\S+)", printed)[1]))
-    node.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n")
+    node.write("/etc/slurm/cgroup.conf", f"CgroupPlugin=cgroup/v1\nConstrainDevices={constrained}\n")
     node.run("echo '127.0.0.1 a' >>/etc/hosts; mkdir -p /run/munge /var/spool/slurmctld /var/spool/slurmd")
     node.run("(munged --force && slurmctld && slurmd) </dev/null >/var/log/slurm-start.log 2>&1")
     wait_for(lambda: node.attempt("sinfo -h -o %T").stdout.strip() == "idle", "the Slurm node to come up")
 
 
 def test_concurrent_jobs_run_their_containers_on_their_own_gpus(lab):
-    require("slurmctld", "slurmd", "sbatch", "munged")
     (a,) = lab.nodes("--unreserved deny", a=CARDS)
     a.start_docker()
     start_slurm(a)
@@ -61,3 +61,20 @@ def test_concurrent_jobs_run_their_containers_on_their_own_gpus(lab):
     job = a.run(f"{submit} --gres=gpu:t4:2 job.sh")
     wait_for(lambda: a.run("docker ps -q"), "the two-GPU job's container")
     assert a.gpus_of(f"slurm-{job}-train-1") == ["/dev/nvidia0", "/dev/nvidia1"]
+
+
+IN_ORDER = [gpus.t4(0), gpus.l4(1)]
+L4_JOB = "srun --gres=gpu:l4:1 swarmhook slurm run -- printenv CUDA_VISIBLE_DEVICES"
+
+
+def test_an_unconstrained_job_gets_its_own_gpu(lab):
+    (a,) = lab.nodes(None, a=IN_ORDER)
+    start_slurm(a, constrained="no")
+    assert a.run(L4_JOB) == IN_ORDER[1].uuid
+
+
+def test_a_job_is_not_given_a_card_that_slurm_does_not_manage(lab):
+    (a,) = lab.nodes(None, a=IN_ORDER)
+    start_slurm(a, "Name=gpu Type=l4 File=/dev/nvidia1\n# Gres=gpu:l4:1")
+    done = a.attempt(L4_JOB)
+    assert (done.returncode, done.stdout) == (1, "") and "Slurm manages 1" in done.stderr
