@@ -79,9 +79,12 @@ def explain(swarm: Swarm, service: Service) -> Explanation:
         if number == 0
     ]
     if is_short:
-        advice += [remedies[reason] for reason in REASONS if reason in remedies][:3] or [
-            f"Nothing stands in its way. Follow its tasks with 'docker service ps --no-trunc {service.name}'"
-        ]
+        # Swarm has filters that we do not model, such as host ports and plugins.
+        if any(verdict.reason == "available" for verdict in verdicts):
+            advice += [f"Swarm gives this reason: {task.error}" for task in waiting if task.error][:1]
+        advice += [remedies[reason] for reason in REASONS if reason in remedies][:3]
+    if is_short and not advice:
+        advice = [f"Nothing stands in its way. Follow its tasks with 'docker service ps --no-trunc {service.name}'"]
     return Explanation(service.name, service.wants, running, desired, len(waiting), not advice, verdicts, advice)
 
 

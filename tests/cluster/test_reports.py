@@ -127,3 +127,11 @@ def test_a_global_service_is_judged_on_each_node(machine):
 def test_constraints(constraint, is_met):
     (node,) = state.build([api.node("a", {}, labels={"zone": "eu"})], [], []).nodes
     assert (not constraints.violation(constraint, node)) == is_met
+
+
+def test_an_obstacle_that_only_swarm_knows_is_passed_on(machine):
+    service, error = api.service("s", {"gpu_t4": 1}), "no suitable node (host-mode port already in use on 1 node)"
+    report, reasons = explain(
+        machine, service, [api.node("a", {"gpu_t4": "GPU-1"})], [api.task(service, 1, error=error)]
+    )
+    assert (reasons, report["advice"]) == (["available"], [f"Swarm gives this reason: {error}"])
