@@ -140,6 +140,8 @@ services:
     [
         (service("gpus: all\n"), "line 4: app asks for 'all' GPUs"),
         (service("runtime: nvidia\n"), "NVIDIA_VISIBLE_DEVICES=0"),
+        (service("runtime: nvidia\nenvironment: [NVIDIA_VISIBLE_DEVICES]\n"), "NVIDIA_VISIBLE_DEVICES=0"),
+        (service("runtime: nvidia\nenvironment:\n  NVIDIA_VISIBLE_DEVICES:\n"), "NVIDIA_VISIBLE_DEVICES=0"),
         (devices("- {driver: nvidia, count: '${N}'}\n"), "literal number"),
         (service("gpus: 1\ndeploy: &d {replicas: 1}\n") + "  web: {deploy: *d}\n", "through anchors"),
         ("services: [\n", "line 2 is not valid YAML"),
@@ -172,3 +174,8 @@ def test_a_device_that_is_left_alone_is_mentioned(machine):
 def test_lone_carriage_returns_end_lines(machine):
     source = CONVERTIBLE["shared by some"]
     assert convert(machine, source.replace("\n", "\r")).stdout == convert(machine, source).stdout != ""
+
+
+def test_a_service_that_wants_no_gpu_goes_on_saying_so(machine):
+    void = "environment: {NVIDIA_VISIBLE_DEVICES: void}\n"
+    assert convert(machine, service("runtime: nvidia\n" + void)).stdout == service(void)

@@ -93,7 +93,8 @@ def demands(service: Node) -> list[Demand]:
     runtime = service.find("runtime")
     if runtime and runtime.value.text.lower() == "nvidia":
         variable = visible_devices(service)
-        named = tuple(dict.fromkeys(ids.split_list(variable.value if variable else "all")))
+        # With no value it is passed through from the shell, or left to the image.
+        named = tuple(dict.fromkeys(ids.split_list(variable.value if variable else "") or ["all"]))
         found.append(_named_demand("runtime: nvidia", runtime, None, named))
     return found
 
