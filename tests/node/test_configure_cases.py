@@ -346,3 +346,4 @@ def test_what_the_new_default_runtime_changes_is_said_once(machine, path, flags,
         machine.write(paths.DAEMON_JSON, json.dumps({"default-runtime": "old", "runtimes": {"old": {"path": path}}}))
     first, second = (json.loads(machine.configure("--json", *flags.split()).stdout)["warnings"] for _ in range(2))
     assert len(first) == len(expected) and all(map(str.__contains__, first, expected)) and second == []
+    assert json.loads(machine.configure("--json", "--hook").stdout)["warnings"] == []

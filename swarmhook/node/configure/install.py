@@ -70,7 +70,7 @@ def plan(node: Node, inventory: Inventory, flags: options.Options) -> Plan:
     leaves_hook_mode = old.choices.hook and not choices.hook
     edits = [*node.text_change(paths.CONFIG, config), *node.text_change(node.daemon_path, edited.source)]
     runc = _runc(new, node.root)
-    if daemon.default_runtime != edited.default_runtime and not old.choices.hook:
+    if daemon.default_runtime not in (RUNTIME_NAME, edited.default_runtime) and not old.choices.hook:
         notes += _takeover_warnings(daemon, new, runc)
     changes = node.script_change(script, front.render(script, new.runtime, runc))
     return Plan(changes + (edits[::-1] if leaves_hook_mode else edits), edited, kinds, notes)
