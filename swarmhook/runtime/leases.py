@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 _LOCK_SECONDS = 30
+_USUAL_SIZE = 4 * limits.KIB
 _FIELDS = (("container", str), ("bundle", str), ("inode", int), ("process", list), ("units", list), ("since", int))
 
 
@@ -78,7 +79,10 @@ def _read(path: str) -> Lease | None:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            lease: Lease = fastjson.loads(os.read(descriptor, 128 * limits.KIB))
+            # A large buffer is mapped afresh for each file, which would double the cost of a full book.
+            data = os.read(descriptor, _USUAL_SIZE)
+            data += os.read(descriptor, 128 * limits.KIB) if len(data) == _USUAL_SIZE else b""
+            lease: Lease = fastjson.loads(data)
         finally:
             os.close(descriptor)
     except (OSError, ValueError, RecursionError):

@@ -139,3 +139,9 @@ def test_the_log_stays_within_two_files(tmp_path):
     sizes = [path.stat().st_size for path in Path(f"{tmp_path}{paths.EVENTS}").parent.iterdir()]
     assert len(sizes) == 2 and max(sizes) < events.FILE_LIMIT + 4096
     assert events.recent(str(tmp_path), 1)[0]["message"] == f"1999 {'x' * 1000}\\n"
+
+
+def test_a_lease_on_many_units_is_read_whole(tmp_path):
+    units = [f"{gpus.t4(0).uuid}::{slot}" for slot in range(256)]
+    LeaseBook(str(tmp_path)).take(str(tmp_path), "c", units)
+    assert [lease["units"] for lease in LeaseBook(str(tmp_path)).live()] == [units]
