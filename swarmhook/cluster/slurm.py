@@ -68,25 +68,25 @@ def _job_gpus(env: Mapping[str, str], discover: Callable[[], Inventory]) -> list
             problem = f"{_CUDA} holds {quoted(item)}, but this job can open {counted(len(visible), 'GPU')}, from 0"
             raise SwarmhookError(problem, f"leave {_CUDA} as Slurm sets it, and check 'swarmhook slurm gres'")
         chosen.append(visible[index].uuid)
-    minors = [gpu.minor or 0 for gpu in visible]
-    if len(chosen) < len(visible) and (minors != sorted(minors) or inventory.unreadable):
-        raise SwarmhookError(
-            f"{_CUDA}={env[_CUDA]} is ambiguous: the job can open other GPUs, and NVML's order is not that of /dev",
-            _CONSTRAIN,
-        )
-    # Slurm neither hides nor numbers a card that is not in gres.conf.
-    if len(visible) > len(granted or items) and (managed := _managed_gpus(env)) != len(visible):
-        raise SwarmhookError(
-            f"{_CUDA}={env[_CUDA]} is ambiguous: the job can open {counted(len(visible), 'GPU')}, "
-            f"more than it was granted, and Slurm manages {managed} on this node",
-            "list all of the node's GPUs in gres.conf, as 'swarmhook slurm gres' does",
-        )
-    if len(visible) > len(granted) and not set(items) <= set(granted or items):
-        problem = (
-            f"{_CUDA} is {quoted(env[_CUDA])}, but the job can open other GPUs and was granted {','.join(granted)}"
-        )
-        raise SwarmhookError(problem, f"leave {_CUDA} as Slurm sets it, and check 'swarmhook slurm gres'")
+    if len(chosen) < len(visible):
+        _check_numbering(env, items, granted, inventory)
     return chosen
+
+
+def _check_numbering(env: Mapping[str, str], items: list[str], granted: list[str], inventory: Inventory) -> None:
+    """Where a job can open other GPUs too, Slurm's numbers must be NVML's."""
+    minors = [gpu.minor or 0 for gpu in inventory.gpus]
+    doubt = f"{_CUDA}={env[_CUDA]} is ambiguous: the job can open other GPUs"
+    if minors != sorted(minors) or inventory.unreadable:
+        raise SwarmhookError(f"{doubt}, and NVML's order is not that of /dev", _CONSTRAIN)
+    if len(minors) <= len(granted):
+        return  # they are all the job's own
+    # Slurm neither hides nor numbers a card that is not in gres.conf.
+    if (managed := _managed_gpus(env)) != len(minors):
+        fix = "list all of the node's GPUs in gres.conf, as 'swarmhook slurm gres' does"
+        raise SwarmhookError(f"{doubt}, and Slurm manages {managed} of the {len(minors)}", fix)
+    if granted and not set(items) <= set(granted):
+        raise SwarmhookError(f"{doubt}, and was granted {','.join(granted)}", f"leave {_CUDA} as Slurm sets it")
 
 
 def _managed_gpus(env: Mapping[str, str]) -> int:

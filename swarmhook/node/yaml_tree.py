@@ -40,7 +40,6 @@ class Node:
     children: list["Node"] = field(default_factory=list)  # a map's keys and values alternate
     size: int = 1  # this and depth count aliases as expanded
     depth: int = 0
-    aliased: bool = False
 
     @property
     def resolved(self) -> "Node":
@@ -154,7 +153,6 @@ class _Builder:
         if not target:
             problem = f"{self._name} line {place[2]} uses *{brief(anchor)} before that anchor is complete"
             raise SwarmhookError(problem, "define the anchor above it")
-        target.aliased = True
         self._count(target.size, target.depth)
         return Node("alias", *place, target=target, size=target.size, depth=target.depth)
 
