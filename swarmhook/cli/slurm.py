@@ -4,7 +4,7 @@ import shutil
 import click
 
 from swarmhook.cluster.slurm import gres as describe_gres
-from swarmhook.cluster.slurm import job_environment
+from swarmhook.cluster.slurm import job_environment, short_host_name
 from swarmhook.node import nvml
 from swarmhook.runtime import programs
 from swarmhook.runtime.errors import SwarmhookError, printable, quoted
@@ -35,7 +35,7 @@ def gres(as_json: bool) -> None:
     inventory = nvml.discover()
     for index, reason in inventory.unreadable.items():
         output.tell(f"GPU {index} is left out, because NVML answered {quoted(reason)}", "warning: ")
-    result = describe_gres(inventory, os.uname().nodename.partition(".")[0])
+    result = describe_gres(inventory, short_host_name())
     if as_json:
         output.show_json(result)
     else:

@@ -36,6 +36,11 @@ def job_environment(
     return {_CUDA: uuids, "NVIDIA_VISIBLE_DEVICES": uuids, "COMPOSE_PROJECT_NAME": project}
 
 
+def short_host_name() -> str:
+    """What Slurm calls a node unless it is told otherwise."""
+    return os.uname().nodename.partition(".")[0]
+
+
 def _launcher_in(command: Sequence[str]) -> str:
     """Also behind env, time or `sh -c`."""
     found = re.search(r"(?:^|[\s/;&|(])(srun|mpirun|mpiexec)(?:\s|$)", " ".join(command))
@@ -90,7 +95,7 @@ def _check_numbering(env: Mapping[str, str], items: list[str], granted: list[str
 
 
 def _managed_gpus(env: Mapping[str, str]) -> int:
-    command = ["scontrol", "show", "node", env.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]]
+    command = ["scontrol", "show", "node", env.get("SLURMD_NODENAME") or short_host_name()]
     try:
         shown = subprocess.check_output(command, text=True, errors="replace", timeout=_SCONTROL_SECONDS)
     except (OSError, subprocess.SubprocessError) as error:

@@ -131,8 +131,8 @@ def fetch(api: "docker.APIClient") -> Swarm:
     return build(api.nodes(), api.services(), api.tasks())  # type: ignore[no-untyped-call]
 
 
-def fetch_from_manager(root: str = "") -> Swarm:
-    with engine.connect(root) as api:
+def fetch_from_manager() -> Swarm:
+    with engine.connect() as api:
         info = api.info()
         if not is_manager(info):
             where = "a worker" if dig(info, "Swarm", "LocalNodeState") == "active" else "not in a swarm"

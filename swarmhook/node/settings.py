@@ -65,6 +65,11 @@ class Settings:
     hook_path: str = ""
     data: dict[str, Any] = field(default_factory=dict)
 
+    def exposes_gpus(self) -> bool:
+        """Whether a CUDA image that reserved nothing sees every GPU."""
+        is_allowed = self.runtime["unreserved"] == "allow" and not self.runtime["trusting_config"]
+        return is_allowed and bool(programs.find(programs.NVIDIA_RUNTIME))
+
     def misplaced_keys(self) -> list[tuple[str, ...]]:
         """Swarm keys inside a table, where nothing reads them."""
         return [path for path in _key_paths(self.data) if len(path) > 1 and path[-1] in (OUR_KEY, NVIDIA_KEY)]

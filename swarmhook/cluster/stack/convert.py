@@ -50,6 +50,7 @@ class _Conversion:
             for depth in range(1, len(GENERIC) + 1):
                 for node in _with_merged(service.get(*GENERIC[:depth])):
                     self._counts_by_node.setdefault(node, set()).add(self._counts[name])
+            # A service that asks for no GPU keeps its variable: without `void`, the image's `all` returns.
             if (variable := model.visible_devices(service)) and all(d.count == 0 for d in self._demands[name]):
                 self._variable_is_needed.add(variable.node)
 
@@ -109,8 +110,7 @@ class _Conversion:
         for item in (*service.get(*RESERVATIONS, "devices").items, *service.get("gpus").items):
             if item not in (demand.item for demand in demands):
                 self._note(name, item.line, "left a device that is not NVIDIA's, which a stack rejects too")
-        if any(demand.count != 0 for demand in demands):  # `void` must stay, or the image's `all` returns
-            self._drop_variable(service, data)
+        self._drop_variable(service, data)
         if count := self._counts[name]:
             self._reserve(service, GENERIC, count)
             reservations = _section(data, RESERVATIONS)

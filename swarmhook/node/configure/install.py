@@ -80,6 +80,10 @@ def foreign_labels(daemon: DaemonJson) -> list[str]:
     return [label for label in daemon.labels if not labels.is_ours(label)]
 
 
+def default_is_our_doing(daemon: DaemonJson, choices: Choices) -> bool:
+    return daemon.default_runtime == RUNTIME_NAME or (choices.hook and daemon.default_runtime == NVIDIA_NAME)
+
+
 def _merged(present: list[str], foreign: list[str], ours: list[str]) -> list[str]:
     """A list that already has the right entries keeps its order, so that nobody restarts Docker for nothing."""
     return present if sorted(present) == sorted(foreign + ours) else foreign + ours
@@ -103,8 +107,7 @@ def _takeover_warnings(daemon: DaemonJson, config: Settings, runc: str) -> Itera
             f"new containers will run under {runc}, and no longer under {name} ({path}); to keep a low-level runtime, "
             f"name it in runtimes under [{RUNTIME_TABLE}], and to keep NVIDIA's, link it into /usr/local/bin"
         )
-    is_open = config.choices.unreserved == "allow" and not config.runtime["trusting_config"]
-    if nvidia and is_open and programs.NVIDIA_RUNTIME not in path:
+    if config.exposes_gpus() and programs.NVIDIA_RUNTIME not in path:
         yield "a CUDA image that reserves nothing will now see every GPU; --unreserved deny prevents that"
 
 
@@ -114,7 +117,7 @@ def _before(old: Settings, choices: Choices, daemon: DaemonJson, advertised: lis
         "kinds": advertised,
         "variables": ",".join(settings.variables_in(old.data.get(OUR_KEY, ""))),
     }
-    if daemon.default_runtime not in (RUNTIME_NAME, NVIDIA_NAME if old.choices.hook else RUNTIME_NAME):
+    if not default_is_our_doing(daemon, old.choices):
         before["default-runtime"] = daemon.default_runtime
     if not choices.hook:
         before = {key: value for key, value in before.items() if key not in ("mode", "hook-path")}

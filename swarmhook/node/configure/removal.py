@@ -9,7 +9,7 @@ from ..daemon_json import RESOURCES, RUNTIME_NAME, DaemonJson
 from ..settings import OUR_KEY, TABLE, Settings
 from . import validate
 from .config_edit import ConfigEditor
-from .install import NVIDIA_NAME, foreign_labels, restore_hook_settings
+from .install import default_is_our_doing, foreign_labels, restore_hook_settings
 from .plan import Node, Plan
 
 _BOOT_UNIT_LINK = "/etc/systemd/system/multi-user.target.wants/swarmhook-refresh.service"
@@ -32,7 +32,7 @@ def plan(node: Node) -> Plan:
         else:
             del runtimes[name]
     default = daemon.default_runtime
-    if default == (NVIDIA_NAME if config.choices.hook else RUNTIME_NAME) or default == RUNTIME_NAME:
+    if default_is_our_doing(daemon, config.choices):
         default = before.get("default-runtime", "")
     if default not in runtimes and default != "runc" and "." not in default:
         default = ""  # dockerd does not start with a default that is not defined

@@ -57,8 +57,7 @@ def cdi_specs(facts: Facts) -> Iterator[Finding]:
 
 
 def unreserved(facts: Facts) -> Iterator[Finding]:
-    config = facts.config().runtime
-    if config["unreserved"] == "allow" and programs.find(programs.NVIDIA_RUNTIME) and not config["trusting_config"]:
+    if facts.config().exposes_gpus():
         problem = 'unreserved = "allow": a CUDA image that reserved nothing sees every GPU'
         yield Finding("warn", problem, "run 'sudo swarmhook configure --unreserved deny'")
     yield Finding("ok", "an image that reserved nothing sees no GPU")
