@@ -142,3 +142,12 @@ def test_a_default_runtime_that_is_gone_is_not_given_back(lab):
     assert "no longer installed" in a.attempt("swarmhook configure --undo --restart").stderr
     assert "runc becomes the default" in a.attempt("swarmhook configure --remove --restart").stderr
     assert a.run("docker info -f '{{.DefaultRuntime}}'; docker run --rm plain echo fine") == "runc\nfine"
+
+
+def test_a_count_under_a_hand_made_model_name_gets_that_model_alone(lab):
+    a100 = gpus.card("NVIDIA A100-SXM4-80GB", 81920, 1)
+    (a,) = lab.nodes(None, a=[T4, a100])
+    a.edit_daemon_json(node_generic_resources=["gpu_a100=1"])
+    a.run("swarmhook configure")
+    Swarm([a]).service("s", "gpu_a100=1")
+    assert a.gpus_of(a.wait_for_task("s")) == [a100.node]

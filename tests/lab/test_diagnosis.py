@@ -60,6 +60,10 @@ FAULTS = [
     ("echo 'GPU-0000|Tesla T4|15360|2|-1|0|0' >>/etc/simulated-gpus", "warn", "coverage", "neither advertised nor"),
     (f"sed -i 's/gpu_l4={L4.uuid}/gpu_l4={T4.uuid}/' {DAEMON}", "warn", "coverage", "under gpu_t4 and gpu_l4"),
     (f"sed -i s/{T4.uuid}/{T4.uuid[:12]}/ {DAEMON}", "warn", "advertised", f"is short for {T4.uuid}"),
+    (f"echo 'inject = \"cdi\"' >>{CONFIG}", "fail", "settings", "move it directly under [swarmhook]"),
+    (f"sed -i 's/^format = 1/exclude = [0]/' {CONFIG}", "warn", "coverage", "excluded but still advertised"),
+    (f"sed -i 's/^format = 1/exclude = [7]/' {CONFIG}", "warn", "coverage", "names no GPU in this machine"),
+    (f"sed -i 's/gpu_l4={L4.uuid}/gpu_fast=1/' {DAEMON}", "warn", "variables", "gpu_fast=1 names no model"),
     ("swarmhook configure --unreserved allow", "warn", "unreserved", "--unreserved deny"),
 ]
 
@@ -160,6 +164,15 @@ def test_explain_a_constraint(swarm):
     assert message == "the constraint node.role==manager excludes it (it has worker)"
     follow(swarm, advice)
     explained(swarm, "s", "running")
+
+
+def test_explain_a_host_port_that_is_taken(swarm):
+    port = "--publish mode=host,published=8000,target=8000"
+    swarm.service("web", "gpu_l4=1", options=port)
+    swarm.nodes[1].wait_for_task("web")
+    swarm.service("s", "gpu_t4=1", options=port)
+    swarm.error_of("s", "host-mode port")
+    assert "host-mode port already in use" in explained(swarm, "s", "available")[1]
 
 
 def test_explain_a_drained_or_down_node(swarm):
