@@ -63,7 +63,7 @@ def test_gets(start, env, expected):
         ([f"{T4S}={ABSENT[:12]}"], ["not a GPU on this node"]),
         ([f"{T4S}=3"], ["asks for 3 GPUs", "has 2"]),
         ([f"{T4S}={A}", "NVIDIA_REQUIRE_CUDA=cuda>=13.0"], ["CUDA 13.0", "CUDA 12.4"]),
-        ([f"{T4S}=$(reboot)\n\x1b[2J"], [r"$(reboot)\n\x1b[2J"]),
+        ([f"{T4S}=$(whoami)\n\x1b[2J"], [r"$(whoami)\n\x1b[2J"]),
     ],
 )
 def test_is_refused(node, start, env, words):
