@@ -196,3 +196,8 @@ def test_a_file_past_its_size_limit_is_refused(node, path, limit, command):
     os.truncate(node.path(path), limit + 1)
     printed = node.cli(*command.replace("FILE", str(node.path(path))).split()).output
     assert f"{path} is larger than the limit" in " ".join(printed.split())
+
+
+def test_stdin_past_the_size_limit_is_refused(machine):
+    result = machine.cli("stack", "check", "-", input=" " * (limits.STACK_FILE + 1))
+    assert result.exit_code == 1 and "stdin is larger than the limit" in result.stderr

@@ -3,7 +3,7 @@
 import codecs
 import sys
 
-from swarmhook.runtime import files, limits
+from swarmhook.runtime import files
 from swarmhook.runtime.errors import SwarmhookError
 
 
@@ -25,10 +25,7 @@ def read_argument(path: str, limit: int) -> str:
     if path != "-":
         return read(path, limit)
     # Not /dev/stdin, which cannot be opened when it is a socket, as under ssh.
-    data = sys.stdin.buffer.read(limit + 1)
-    if len(data) > limit:
-        raise limits.too_large("stdin", limit)
-    return decode(data, "stdin")
+    return decode(files.read_stream(sys.stdin.buffer, "stdin", limit), "stdin")
 
 
 def line_end(text: str) -> str:

@@ -9,19 +9,27 @@ import time
 from . import limits
 from .errors import SwarmhookError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import BinaryIO
+
+
+def read_stream(stream: BinaryIO, name: str, limit: int) -> bytes:
+    data = stream.read(limit + 1)
+    if len(data) > limit:
+        raise limits.too_large(name, limit)
+    return data
+
 
 def read_if_present(path: str, limit: int) -> bytes | None:
     try:
         with open(path, "rb") as file:
-            data = file.read(limit + 1)
+            return read_stream(file, path, limit)
     except FileNotFoundError:
         return None
     except OSError as error:
         fix = "run this as root" if isinstance(error, PermissionError) else "check the path"
         raise SwarmhookError(f"cannot read {path} ({error.strerror})", fix) from error
-    if len(data) > limit:
-        raise limits.too_large(path, limit)
-    return data
 
 
 def read(path: str, limit: int) -> bytes:

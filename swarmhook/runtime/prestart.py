@@ -6,7 +6,7 @@ import fcntl
 import os
 import sys
 
-from . import decide, fastjson, handover, limits, paths, programs, snapshot
+from . import decide, fastjson, files, handover, limits, paths, programs, snapshot
 from .create import Creation, describe
 from .errors import SwarmhookError
 
@@ -32,7 +32,7 @@ def run(arguments: list[str], ignored_signals: int = 0) -> None:
     root = paths.root_from_environment()
     creation = None
     try:
-        state = sys.stdin.buffer.read(limits.HOOK_STATE + 1)
+        state = files.read_stream(sys.stdin.buffer, _STATE, limits.HOOK_STATE)
         creation = _creation(state, root)
         if programs.HANDED_OVER in os.environ:  # the wrapper has done our part
             decision, known = decide.Decision("nvidia", ""), snapshot.load(root)
@@ -51,8 +51,6 @@ def run(arguments: list[str], ignored_signals: int = 0) -> None:
 
 
 def _creation(data: bytes, root: str) -> Creation:
-    if len(data) > limits.HOOK_STATE:
-        raise limits.too_large(_STATE, limits.HOOK_STATE)
     state = fastjson.parse_object(data, _STATE, _STATE_FIX)
     bundle, pid = state.get("bundle") or state.get("bundlePath"), state.get("pid")
     if not isinstance(bundle, str) or not bundle.isprintable():
