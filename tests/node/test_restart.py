@@ -1,7 +1,6 @@
 """What `configure` does when systemctl or dockerd fail."""
 
 import os
-from contextlib import ExitStack
 
 import pytest
 
@@ -48,8 +47,8 @@ def docker(machine, fp, monkeypatch):
     monkeypatch.setattr(restart, "RELOAD_SECONDS", 0.1)
     machine.write(paths.DAEMON_JSON, "{}")
     machine.write(PID_FILE, str(os.getpid()))
-    with ExitStack() as stack:
-        yield Docker(machine, fp, stack.enter_context(api.serve(machine.folder / "docker.sock")))
+    with api.serve(machine.folder / "docker.sock") as server:
+        yield Docker(machine, fp, server)
 
 
 def test_it_restarts_once_and_only_when_needed(docker, fp):

@@ -54,7 +54,7 @@ def test_the_front_scripts_still_reach_the_package(upgraded):
     assert (created.visible, created.went_to) == ([L4], NVIDIA_RUNTIME)
     bundle = upgraded.bundle("DOCKER_RESOURCE_GPU_T4=1")
     state = json.dumps({"bundle": str(bundle)})
-    hooked = upgraded.run([upgraded.path(paths.HOOK_FRONT), "prestart"], bundle, input=state, cwd=bundle)
+    hooked = upgraded.hook_front(bundle, state)
     assert (hooked.visible, hooked.went_to) == ([A], NVIDIA_HOOK)
 
 

@@ -28,13 +28,12 @@ def test_nvidias_hook_gets_the_same_state(hooked, key):
     report = hooked.spy_on(NVIDIA_HOOK, "cat")
     bundle = hooked.bundle(RESERVED)
     state = json.dumps({key: str(bundle), "annotations": {"large": "x" * (limits.HOOK_STATE - 1000)}}, indent=1)
-    outcome = hooked.run([hooked.path(paths.HOOK_FRONT), "prestart"], bundle, input=state, cwd=bundle)
+    outcome = hooked.hook_front(bundle, state)
     assert (outcome.visible, outcome.call, report.read_text()) == ([A], [NVIDIA_HOOK, "prestart"], state)
 
 
 def test_the_front_leaves_at_once_for_an_ordinary_container(hooked):
-    bundle = hooked.bundle()
-    outcome = hooked.run([hooked.path(paths.HOOK_FRONT), "prestart"], bundle, input="not even JSON", cwd=bundle)
+    outcome = hooked.hook_front(hooked.bundle(), "not even JSON")
     assert (outcome.status, outcome.call) == (0, [])
 
 

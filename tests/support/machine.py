@@ -189,6 +189,10 @@ class Machine:
         state = json.dumps({"ociVersion": "1.0.2", "id": bundle.name, "status": "creating", "bundle": str(bundle)})
         return self.run([SCRIPTS / "swarmhook-prestart", *arguments], bundle, input=state)
 
+    def hook_front(self, bundle, state):
+        """As runc runs a hook: in the bundle, with the state on stdin."""
+        return self.run([self.path(paths.HOOK_FRONT), "prestart"], bundle, input=state, cwd=bundle)
+
     def spy_on(self, name, commands):
         """Have a program also write the output of some shell commands to a file, which is returned."""
         report = self.folder / f"{name}.report"
