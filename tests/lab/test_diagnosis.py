@@ -1,6 +1,7 @@
 """doctor, status and explain, with each fault caused on a real swarm."""
 
 import json
+import os
 import re
 
 import pytest
@@ -64,6 +65,13 @@ FAULTS = [
     (f"sed -i 's/^format = 1/exclude = [0]/' {CONFIG}", "warn", "coverage", "excluded but still advertised"),
     (f"sed -i 's/^format = 1/exclude = [7]/' {CONFIG}", "warn", "coverage", "names no GPU in this machine"),
     (f"sed -i 's/gpu_l4={L4.uuid}/gpu_fast=1/' {DAEMON}", "warn", "variables", "gpu_fast=1 names no model"),
+    (f"sed -i 's/gpu_l4={L4.uuid}/gpu_l4=2/' {DAEMON}", "fail", "advertised", "gpu_l4=2 promises more"),
+    (f"sed -i s/generic-resources/generic-resource/ {DAEMON}", "fail", "daemon.json", "dockerd ignores"),
+    (f"sed -i '1i swarm-resource = [\"A\"]' {CONFIG}", "fail", "settings", "swarm-resource is an array"),
+    (f"chmod -x {FRONT}", "fail", "front", "is not executable"),
+    (f"sed -i s/deny/allow/ {CONFIG}", "warn", "front", "is older than config.toml"),
+    ("echo 'cdiVersion: [' >/run/cdi/nvidia-old.yaml", "warn", "cdi", "a spec is not used"),
+    (f"swarmhook configure --hook; sed -i s/legacy/auto/ {CONFIG}", "fail", "runtime", "mode is 'auto'"),
     ("swarmhook configure --unreserved allow", "warn", "unreserved", "--unreserved deny"),
 ]
 
@@ -87,6 +95,31 @@ def test_doctor_sees_a_clashing_drop_in_and_a_faulty_toolkit(swarm):
     b.run(f"rm -r {DROP_IN} /etc/lab-toolkit-version")
     assert f"{DROP_IN}/gpu.conf passes --default-runtime" in found["daemon.json"]
     assert "NVIDIA_VISIBLE_DEVICES=none" in found["toolkit"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "file", "content", "status", "text"),
+    [
+        ("/proc/driver", "nvidia/version", "NVRM version: Kernel Module  535.183.01  Sun", "fail", "is 535.183.01"),
+        ("/proc/sys/kernel", "osrelease", "5.15.1-microsoft-standard-WSL2", "warn", "this is WSL2"),
+        ("", "/etc/nv_tegra_release", "# R36", "warn", "this is a Jetson"),
+    ],
+)
+def test_doctor_reads_what_the_kernel_and_the_board_say(lab, folder, file, content, status, text):
+    (a,) = lab.nodes(a=[T4])
+    a.start_docker()
+    if folder:
+        a.run(f"mount -t tmpfs tmpfs {folder}")
+    a.write(os.path.join(folder, file), content)
+    assert any(text in finding["message"] for finding in findings(a, status))
+
+
+def test_doctor_sees_an_advertised_card_enter_mig_mode(lab):
+    cards = gpus.partitioned_a100s(1)
+    (a,) = lab.nodes(a=cards)
+    a.edit_daemon_json(node_generic_resources=[f"gpu={cards[0].uuid}"])
+    a.start_docker()
+    assert f"gpu={cards[0].uuid} is a card in MIG mode" in [finding["message"] for finding in findings(a, "fail")]
 
 
 def test_probe_starts_a_container_for_each_free_kind(swarm):
@@ -156,6 +189,18 @@ def test_explain_held_and_too_few(swarm):
     swarm.service("wide", "gpu_l4=2")
     assert explained(swarm, "s", "held")[0] == "has 0 of 1 gpu_t4 free; held by holder.1"
     assert "reserve 1 or fewer" in explained(swarm, "wide", "too-few")[1]
+
+
+def test_explain_too_little_memory(swarm):
+    swarm.service("s", "gpu_t4=1", options="--reserve-memory 100TB")
+    message, advice = explained(swarm, "s", "no-room")
+    assert message == "has too little unreserved memory" and "Reserve less memory" in advice
+
+
+def test_explain_a_limit_of_replicas_per_node(swarm):
+    swarm.service("s", image="plain", options="--replicas 3 --replicas-max-per-node 1")
+    message, advice = explained(swarm, "s", "max-replicas")
+    assert message == "has the limit of 1 per node" and "Raise --replicas-max-per-node" in advice
 
 
 def test_explain_a_constraint(swarm):

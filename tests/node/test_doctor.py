@@ -1,4 +1,4 @@
-"""The faults that the lab cannot cause."""
+"""`doctor` against a stand-in API, which can play any engine version and cgroup driver."""
 
 import json
 
