@@ -7,12 +7,12 @@ import click
 import pytest
 
 from swarmhook.cli.main import main
-from swarmhook.cluster.explain import REASONS
+from swarmhook.configure import labels
+from swarmhook.doctor.checks import CHECKS
 from swarmhook.node import settings
-from swarmhook.node.configure import labels
-from swarmhook.node.doctor.checks import CHECKS
-from swarmhook.node.kinds import model_kind
+from swarmhook.nvidia.kinds import model_kind
 from swarmhook.runtime import limits
+from swarmhook.swarm.explain import REASONS
 
 from .support import api
 from .support.machine import REPOSITORY

@@ -8,16 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swarmhook.cluster import constraints, state
-from swarmhook.node import dockerd_flags, yaml_tree
-from swarmhook.node.daemon_json import DaemonJson
-from swarmhook.node.kinds import model_kind
+from swarmhook.engine import dockerd_flags
+from swarmhook.engine.daemon_json import DaemonJson
+from swarmhook.formats import yaml_tree
 from swarmhook.node.settings import KIND_NAME
+from swarmhook.nvidia.kinds import model_kind
 from swarmhook.runtime import decide, fastjson, limits, paths, snapshot, spec
 from swarmhook.runtime.assign import Holdings
 from swarmhook.runtime.errors import SwarmhookError, printable
 from swarmhook.runtime.resolver import read_requests
 from swarmhook.runtime.runc_args import RuncCall
+from swarmhook.swarm import constraints, state
 
 from .support import api, gpus
 from .support.inputs import READERS

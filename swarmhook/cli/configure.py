@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
-from swarmhook.node import nvml, smi, text
-from swarmhook.node.configure.options import Options
-from swarmhook.node.configure.plan import Plan
-from swarmhook.node.configure.procedure import Procedure, lock
-from swarmhook.node.gpus import Inventory
+from swarmhook.configure.options import Options
+from swarmhook.configure.plan import Plan
+from swarmhook.configure.procedure import Procedure, lock
+from swarmhook.formats import text
+from swarmhook.nvidia import nvml, smi
+from swarmhook.nvidia.gpus import Inventory
 from swarmhook.runtime import ids, limits
 from swarmhook.runtime.errors import SwarmhookError, counted, printable, quoted
 

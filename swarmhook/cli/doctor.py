@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from swarmhook.node.doctor import checks
+from swarmhook.doctor import checks
 from swarmhook.runtime.errors import counted
 
 from . import options, output

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 
 import click
 
-from swarmhook.cluster import state
-from swarmhook.cluster.explain import REASONS, Explanation, find_service
-from swarmhook.cluster.explain import explain as explain_service
+from swarmhook.swarm import state
+from swarmhook.swarm.explain import REASONS, Explanation, find_service
+from swarmhook.swarm.explain import explain as explain_service
 
 from . import options, output
 

@@ -3,11 +3,11 @@ import shutil
 
 import click
 
-from swarmhook.cluster.slurm import gres as describe_gres
-from swarmhook.cluster.slurm import job_environment, short_host_name
-from swarmhook.node import nvml
+from swarmhook.nvidia import nvml
 from swarmhook.runtime import programs
 from swarmhook.runtime.errors import SwarmhookError, printable, quoted
+from swarmhook.slurm.jobs import gres as describe_gres
+from swarmhook.slurm.jobs import job_environment, short_host_name
 
 from . import options, output
 

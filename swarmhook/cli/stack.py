@@ -2,13 +2,13 @@ import sys
 
 import click
 
-from swarmhook.cluster import state
-from swarmhook.cluster.stack.check import check as check_stack
-from swarmhook.cluster.stack.convert import convert as convert_stack
-from swarmhook.cluster.stack.model import StackFile
-from swarmhook.node import text
+from swarmhook.formats import text
 from swarmhook.runtime import limits
 from swarmhook.runtime.errors import SwarmhookError, counted, printable
+from swarmhook.stack.check import check as check_stack
+from swarmhook.stack.convert import convert as convert_stack
+from swarmhook.stack.model import StackFile
+from swarmhook.swarm import state
 
 from . import options, output
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
-from swarmhook.cluster import state, usage
-from swarmhook.node import engine, holders
+from swarmhook.engine import client
+from swarmhook.node import holders
 from swarmhook.runtime.errors import SwarmhookError, counted, printable
+from swarmhook.swarm import capacity, state
 
 from . import options, output
 
@@ -22,12 +23,12 @@ def status(root: str, as_json: bool) -> None:
     containers: list[dict[str, Any]] = []
     cluster, failure = None, None
     try:
-        with engine.connect(root) as api:
+        with client.connect(root) as api:
             info = api.info()
-            if engine.is_this_machine(info):
+            if client.is_this_machine(info):
                 containers = api.containers(all=True)
             if state.is_manager(info):
-                cluster = usage.summarize(state.fetch(api))
+                cluster = capacity.summarize(state.fetch(api))
     except SwarmhookError as error:
         failure = str(error)
     node = holders.node_status(root, containers)
@@ -65,7 +66,7 @@ def _gpu_row(gpu: holders.GpuStatus) -> tuple[str, ...]:
     return gpu.index, kind, model, memory, f"{len(gpu.holders)}/{gpu.slots}", ", ".join(names) or "-"
 
 
-def _cluster_lines(cluster: usage.ClusterStatus) -> Iterator[str]:
+def _cluster_lines(cluster: capacity.ClusterStatus) -> Iterator[str]:
     yield from ("", "Cluster")
     if not cluster.kinds:
         yield "  no node advertises a GPU"

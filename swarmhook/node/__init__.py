@@ -1,1 +1,1 @@
-"""This machine: its GPUs, its settings and its Docker daemon."""
+"""This node: its settings, its device table, and who holds each GPU."""

@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Iterator
 
+from swarmhook.formats import cdi_format, text
+from swarmhook.formats.cdi_format import CdiSpec
+from swarmhook.nvidia.gpus import Gpu
 from swarmhook.runtime import files, ids, limits
 from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.shapes import CdiIndex, Json
 
-from . import cdi_format, text
-from .cdi_format import CdiSpec
-from .gpus import Gpu
 from .settings import Settings
 
 _NVIDIA_KIND = "nvidia.com/gpu"

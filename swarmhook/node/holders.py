@@ -3,12 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from swarmhook.engine import daemon_json, dockerd_flags
+from swarmhook.node.advertised import advertised_gpus
+from swarmhook.nvidia import nvml
+from swarmhook.nvidia.gpus import Gpu, Inventory
 from swarmhook.runtime import events, ids
 from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.leases import LeaseBook
 
-from . import daemon_json, dockerd_flags, nvml, resources, settings
-from .gpus import Gpu, Inventory
+from . import settings
 
 NVML_SECONDS = 20
 RECENT_EVENTS = 20
@@ -57,7 +60,7 @@ def node_status(root: str, containers: list[dict[str, Any]]) -> NodeStatus:
     except SwarmhookError as error:
         status.problems.append(str(error))
 
-    advertised = resources.advertised_gpus(entries, inventory, config)
+    advertised = advertised_gpus(entries, inventory, config)
     excluded = inventory.with_slices(config.choices.exclude)
     holders = _holders(root, containers)
     # A lease is shown even when the driver no longer reports its GPU.

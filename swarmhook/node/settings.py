@@ -9,12 +9,11 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import ParseError, TOMLKitError
 
+from swarmhook.formats import text
 from swarmhook.runtime import files, ids, limits, paths, programs
 from swarmhook.runtime.errors import SwarmhookError, quoted
 from swarmhook.runtime.shapes import RuntimeSettings
 from swarmhook.runtime.snapshot import default_settings
-
-from . import text
 
 FORMAT = 1
 TABLE = "swarmhook"

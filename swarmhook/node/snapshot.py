@@ -4,12 +4,15 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
+from swarmhook.engine import daemon_json, dockerd_flags, resources
+from swarmhook.node.advertised import advertised_gpus, pools
+from swarmhook.nvidia import nvml, procfs
+from swarmhook.nvidia.gpus import Gpu, Inventory
 from swarmhook.runtime import fastjson, ids, paths, snapshot
 from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.shapes import Snapshot
 
-from . import cdi_index, daemon_json, dockerd_flags, nvml, procfs, resources, settings
-from .gpus import Gpu, Inventory
+from . import cdi_index, settings
 from .settings import Settings
 
 # A container's start waits no longer than this for the driver.
@@ -57,11 +60,11 @@ def build(root: str, inventory: Inventory | None = None) -> Snapshot:
     else:
         inventory = _from_files(entries, registry.uuids(), procfs.cards(root))
 
-    advertised = resources.advertised_gpus(entries, inventory, config)
+    advertised = advertised_gpus(entries, inventory, config)
     built["settings"] = config.runtime
     built["driver"], built["cuda"] = inventory.driver, inventory.cuda
     built["gpus"] = {g.uuid: {"brand": g.brand, "arch": g.arch, "partitioned": g.mig_mode} for g in inventory.gpus}
-    built["pools"].update(resources.pools(advertised, inventory, config))
+    built["pools"].update(pools(advertised, inventory, config))
     built["other_resources"] = [ids.variable_of(kind) for kind in resources.group(entries) if kind not in advertised]
     built["cdi"] = registry.index(inventory.usable)
     return built

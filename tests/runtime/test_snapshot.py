@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from swarmhook.node import procfs
+from swarmhook.nvidia import procfs
 from swarmhook.runtime import paths, snapshot
 
 from ..support import gpus

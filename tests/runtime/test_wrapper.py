@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from swarmhook.node.configure import front
+from swarmhook.configure import front
 from swarmhook.runtime import limits, paths, snapshot
 from swarmhook.runtime.runc_args import RuncCall
 

@@ -2,13 +2,15 @@
 
 import json
 
-from swarmhook.cluster.stack.check import check
-from swarmhook.cluster.stack.convert import convert
-from swarmhook.cluster.stack.model import StackFile
-from swarmhook.node import cdi_format, settings, smi
-from swarmhook.node.configure.config_edit import ConfigEditor
-from swarmhook.node.daemon_json import DaemonJson
+from swarmhook.configure.config_edit import ConfigEditor
+from swarmhook.engine.daemon_json import DaemonJson
+from swarmhook.formats import cdi_format
+from swarmhook.node import settings
+from swarmhook.nvidia import smi
 from swarmhook.runtime import fastjson, spec
+from swarmhook.stack.check import check
+from swarmhook.stack.convert import convert
+from swarmhook.stack.model import StackFile
 
 from . import gpus
 from .machine import REPOSITORY, sample_spec

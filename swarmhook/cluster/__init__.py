@@ -1,1 +1,0 @@
-"""Beyond this machine: the swarm, stack files and Slurm."""

@@ -1,0 +1,101 @@
+"""Editing config.toml while its comments and other keys stay."""
+
+import re
+from dataclasses import asdict
+from typing import Any
+
+import tomlkit
+
+from swarmhook.formats import text
+from swarmhook.node import settings
+from swarmhook.node.settings import NVIDIA_KEY, OUR_KEY, TABLE, Choices
+from swarmhook.runtime.errors import SwarmhookError
+
+
+class ConfigEditor:
+    """Starts by mending the usual hand-made mistakes around the swarm keys."""
+
+    def __init__(self, source: str, name: str) -> None:
+        self._name = name
+        self._newline = text.line_end(source)
+        self.repairs: list[str] = []
+        self._source = settings.SWARM_LINE.sub(self._quote, source)
+        self._document: Any = settings.parse_document(self._source, name)
+        self._expected = self._document.unwrap()
+        self._edited = False
+
+        for path in settings.parse(self._source, name).misplaced_keys():
+            moved = settings.variables_in(self.get(*path))
+            self.set(path, None)
+            self.add_variables(moved, path[-1])
+            self.repairs.append(f"moved {path[-1]} out of [{'.'.join(path[:-1])}], where nothing reads it")
+        if isinstance(self.get(NVIDIA_KEY), list):
+            self.set((NVIDIA_KEY,), ",".join(settings.variables_in(self.get(NVIDIA_KEY))))
+            self.repairs.append(f"made {NVIDIA_KEY} one string, since NVIDIA's runtime fails on an array")
+
+    def _quote(self, line: re.Match[str]) -> str:
+        if not settings.needs_quotes(line[3]):
+            return line[0]
+        self.repairs.append(f"put quotes around the value of {line[2]}")
+        return f'{line[1]}"{",".join(settings.salvage_variables(line[0]))}"{line[3][len(line[3].rstrip()) :]}'
+
+    def get(self, *path: str) -> Any:
+        value: Any = self._expected
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def set(self, path: tuple[str, ...], value: object) -> None:
+        """None removes the key."""
+        if self.get(*path) == value:
+            return
+        self._edited = True
+        for table in (self._document, self._expected):
+            for key in path[:-1]:
+                if key not in table:
+                    table[key] = {}
+                table = table[key]
+            if value is None:
+                del table[path[-1]]
+            else:
+                table[path[-1]] = dict(value) if isinstance(value, dict) else value
+
+    def add_variables(self, variables: list[str], key: str = OUR_KEY) -> None:
+        present = settings.variables_in(self.get(key) or "")
+        if not set(variables) <= set(present):
+            names = list(dict.fromkeys([*present, *variables]))
+            self.set((key,), names if isinstance(self.get(key), list) else ",".join(names))
+
+    def remember(self, old: Choices, new: Choices) -> None:
+        if old == new:
+            return
+        self.set((TABLE, "format"), settings.FORMAT)
+        previous, defaults = asdict(old), asdict(Choices())
+        for name, value in asdict(new).items():
+            if value != previous[name]:
+                self.set((TABLE, name.replace("_", "-")), None if value == defaults[name] else value)
+
+    def result(self) -> str:
+        if not self._edited:
+            return self._source
+        source = tomlkit.dumps(self._document)
+        if self._newline != "\n":
+            source = re.sub(r"(?<!\r)\n", self._newline, source)
+        # A file that says something other than we meant would stop every container of NVIDIA's runtime.
+        try:
+            faithful = _comparable(settings.parse_document(source, self._name).unwrap()) == _comparable(self._expected)
+        except SwarmhookError:
+            faithful = False
+        if not faithful:
+            raise SwarmhookError(
+                f"{self._name} is laid out in a way that cannot be edited safely",
+                "rewrite it in plain form with 'sudo nvidia-ctk config --in-place'",
+            )
+        return source
+
+
+def _comparable(value: object) -> object:
+    """Without empty tables, which dotted keys cannot express, and with NaN equal to itself."""
+    if not isinstance(value, dict):
+        return repr(value)
+    return {key: inner for key, item in value.items() if (inner := _comparable(item)) != {}}

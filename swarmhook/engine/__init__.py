@@ -1,0 +1,1 @@
+"""Docker on this machine: its API, daemon.json and the flags that it starts with."""

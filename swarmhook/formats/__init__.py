@@ -1,0 +1,1 @@
+"""Text, YAML and CDI specs. Nothing here knows of this node."""

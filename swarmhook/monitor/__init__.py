@@ -1,0 +1,1 @@
+"""The optional process on each node that watches its GPUs."""

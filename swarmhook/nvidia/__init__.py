@@ -1,0 +1,1 @@
+"""What NVIDIA's driver and tools say about GPUs, and the names of their models."""

@@ -1,0 +1,221 @@
+"""Kills, full disks, races and undo."""
+
+import errno
+import json
+import os
+import signal
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+
+import pytest
+import tomlkit
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from swarmhook.configure import backups, validate, writer
+from swarmhook.configure.plan import Change
+from swarmhook.runtime import paths
+from swarmhook.runtime.errors import SwarmhookError
+
+from ..support import gpus
+from ..support.machine import SCRIPTS, Machine
+
+CARDS = [gpus.t4(0), gpus.t4(1), gpus.l4(2)]
+A = CARDS[0].uuid
+
+
+def hand_made(folder):
+    machine = Machine(folder, CARDS)
+    machine.write(paths.DAEMON_JSON, json.dumps({"node-generic-resources": [f"NVIDIA-GPU={A[:12]}"]}))
+    machine.write(paths.CONFIG, '# mine\nswarm-resource = "DOCKER_RESOURCE_GPU"\n')
+    return machine
+
+
+def fail_at(patch, step, failure):
+    """Make the step-th sync or rename fail. The list that is returned fills if it came to that."""
+    calls, reached = count(), []
+
+    def guarded(real):
+        def call(*arguments):
+            if next(calls) == step:
+                reached.append(step)
+                failure()
+            return real(*arguments)
+
+        return call
+
+    for name in ("fsync", "replace"):
+        patch.setattr(os, name, guarded(getattr(os, name)))
+    return reached
+
+
+def assert_works(machine):
+    """Whatever daemon.json points Docker at is there, and serves every kind that is advertised."""
+    tomlkit.parse(machine.read(paths.CONFIG))
+    if machine.daemon.get("default-runtime") == "swarmhook":
+        assert machine.create().went_to == "runc"
+        kind, _, uuid = machine.resources[0].partition("=")
+        assert machine.create(f"DOCKER_RESOURCE_{kind.upper()}={uuid}").visible == [uuid]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize(
+    ("earlier", "arguments"), [(False, "--by-model"), (True, "--kind new"), (True, "--undo"), (True, "--remove")]
+)
+def test_a_kill_at_each_step_leaves_a_working_node(tmp_path, earlier, arguments):
+    def prepared(name):
+        machine = hand_made(tmp_path / name)
+        if earlier:
+            machine.configure()
+        return machine
+
+    def settings_of(machine):
+        return machine.read(paths.CONFIG), machine.read(paths.DAEMON_JSON)
+
+    uninterrupted = prepared("whole")
+    uninterrupted.configure(*arguments.split())
+    for step in count():
+        machine = prepared(str(step))
+        if not (pid := os.fork()):
+            try:
+                fail_at(pytest.MonkeyPatch(), step, lambda: os.kill(os.getpid(), signal.SIGKILL))
+                machine.configure(*arguments.split())
+            finally:
+                os._exit(0)
+        if os.waitpid(pid, 0)[1] == 0:
+            break
+        assert_works(machine)
+        machine.configure(*arguments.split())
+        assert settings_of(machine) == settings_of(uninterrupted)
+    assert step >= 7
+
+
+def test_a_full_disk_at_each_step_changes_nothing(tmp_path):
+    def full():
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    for step in range(12):
+        machine = hand_made(tmp_path / str(step))
+        before = machine.files()
+        with pytest.MonkeyPatch.context() as patch:
+            reached = fail_at(patch, step, full)
+            error = machine.configure(status=1).stderr
+        assert reached and "No space left on device" in error
+        assert machine.files() == before and backups.latest(str(machine.root)) is None
+
+
+def test_mode_and_symlinks_stay(machine):
+    machine.write("/etc/managed/docker.json", "{}")
+    machine.path("/etc/managed/docker.json").chmod(0o640)
+    machine.path("/etc/docker").mkdir()
+    machine.path(paths.DAEMON_JSON).symlink_to("../managed/docker.json")
+    machine.configure()
+    assert machine.path(paths.DAEMON_JSON).is_symlink() and machine.resources
+    assert machine.path(paths.DAEMON_JSON).stat().st_mode & 0o777 == 0o640
+    assert machine.path(paths.BACKUPS).stat().st_mode & 0o777 == 0o700
+
+
+def test_a_link_out_of_the_root_is_not_followed(machine):
+    (machine.folder / "outside.json").write_text("{}")
+    machine.path("/etc/docker").mkdir(parents=True)
+    machine.path(paths.DAEMON_JSON).symlink_to(machine.folder / "outside.json")
+    assert "outside --root" in machine.configure(status=1).stderr
+    assert machine.daemon == {}
+
+
+def test_a_front_script_that_lost_its_mode_is_mended(machine):
+    machine.configure()
+    machine.path(paths.RUNTIME_FRONT).chmod(0o644)
+    machine.configure()
+    assert machine.create().went_to == "runc"
+
+
+def test_an_edit_made_meanwhile_is_not_overwritten(machine):
+    machine.write(paths.CONFIG, "theirs")
+    with pytest.raises(SwarmhookError, match="was edited while"):
+        writer.write(str(machine.root), [Change(paths.DAEMON_JSON, None, b"{}"), Change(paths.CONFIG, b"old", b"new")])
+    assert machine.files() == {paths.CONFIG: b"theirs"}
+
+
+def test_concurrent_runs_lose_no_choice(node):
+    commands = [[SCRIPTS / "swarmhook", "configure", "--kind", f"{index}=k{index}"] for index in range(3)]
+    with ThreadPoolExecutor() as pool:
+        assert [outcome.status for outcome in pool.map(node.run, commands, [None] * 3)] == [0] * 3
+    assert sorted(node.resources) == [f"k{index}={card.uuid}" for index, card in enumerate(node.cards)]
+
+
+def test_undo_steps_back_and_refuses_after_an_edit(tmp_path):
+    machine = hand_made(tmp_path)
+    states = [machine.files()]
+    for arguments in ([], ["--share", "2"], ["--remove"]):
+        machine.configure(*arguments)
+        states.append(machine.files())
+
+    machine.edit_config(bottom="# an edit")
+    assert f"{paths.CONFIG} has been edited" in machine.configure("--undo", status=1).stderr
+    machine.write(paths.CONFIG, states[-1][paths.CONFIG])
+    for expected in reversed(states[:-1]):
+        machine.configure("--undo")
+        assert machine.files() == expected
+    assert "nothing to undo" in machine.configure("--undo", status=1).stderr
+
+
+def test_undo_keeps_the_script_that_containers_still_call(machine):
+    machine.configure()
+    machine.write("/var/lib/docker/containers/abc/hostconfig.json", '{"Runtime":"swarmhook"}')
+    assert "stays" in machine.configure("--undo").stderr
+    assert list(machine.files()) == [paths.RUNTIME_FRONT]
+
+
+def test_only_the_latest_backups_are_kept(machine):
+    for slots in range(2, backups.KEPT + 5):
+        machine.configure("--share", slots)
+    assert len(list(machine.path(paths.BACKUPS).iterdir())) == backups.KEPT
+
+
+def test_code_that_another_user_can_write_is_noticed(tmp_path):
+    assert validate.writable_by_others([Path("/bin/sh")]) is None
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib").chmod(0o777)
+    assert validate.writable_by_others([Path("/bin/sh"), tmp_path / "lib/absent.py"]) == tmp_path / "lib"
+
+
+_WORDS = st.text("abcxyz-", min_size=1, max_size=6).map("x-".__add__)
+_SCALARS = st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.text(st.characters(codec="utf-8"), max_size=8)
+_TABLES = st.recursive(
+    st.just({}), lambda inner: st.dictionaries(_WORDS, _SCALARS | st.lists(_SCALARS) | inner, max_size=3)
+)
+_GPU_ENTRIES = st.lists(
+    st.tuples(st.sampled_from(["gpu", "NVIDIA-GPU", "gpu_t4"]), st.sampled_from([A, A[:12], "1", "2", "GPU-dead"]))
+)
+
+
+@settings(max_examples=50)
+@given(
+    other_json=_TABLES,
+    other_toml=_TABLES,
+    entries=_GPU_ENTRIES,
+    indent=st.sampled_from([None, 0, 2, "\t"]),
+    newline=st.sampled_from(["\n", "\r\n"]),
+    mark=st.sampled_from(["", "\ufeff"]),
+    flags=st.sampled_from(["", "--by-model", "--hook", "--share 3 --exclude 2", "--kind all --kind 1=one"]),
+)
+def test_any_valid_files_are_kept_settled_and_restored(other_json, other_toml, entries, indent, newline, mark, flags):
+    resources = ["ssd=2", *map("=".join, entries)]
+    daemon = json.dumps({**other_json, "labels": ["a=b"], "node-generic-resources": resources}, indent=indent)
+    with tempfile.TemporaryDirectory() as folder:
+        machine = Machine(folder, CARDS)
+        machine.write(paths.DAEMON_JSON, mark + daemon.replace("\n", newline))
+        machine.write(paths.CONFIG, mark + f"# first\n{tomlkit.dumps(other_toml)}# last".replace("\n", newline))
+        before = machine.files()
+
+        machine.configure(*flags.split())
+        assert machine.daemon.items() >= other_json.items()
+        assert "ssd=2" in machine.resources and "a=b" in machine.daemon["labels"]
+        toml = machine.read(paths.CONFIG)
+        assert tomlkit.parse(toml).unwrap().items() >= other_toml.items() and "# first" in toml and "# last" in toml
+        machine.configure("--check")
+        machine.configure("--undo")
+        assert machine.files() == before

@@ -1,0 +1,118 @@
+"""NVML, saved nvidia-smi output, and the kinds that follow from them."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from swarmhook.nvidia import smi
+from swarmhook.nvidia.gpus import Gpu
+from swarmhook.nvidia.kinds import model_kind, model_kinds
+from swarmhook.runtime.errors import SwarmhookError
+
+from ..support import gpus
+
+A, B = gpus.t4(0).uuid, gpus.l4(1).uuid
+
+KINDS = {
+    "gpu_t4": [("Tesla T4", 15109), ("Tesla T4", 15360), ("NVIDIA T4", None), ("NVIDIA  TESLA t4", 16384)],
+    "gpu_rtx3080": [("NVIDIA GeForce RTX 3080", 10240), ("GeForce RTX 3080", 10018), ("GeForce RTX 3080", None)],
+    "gpu_rtx3080_12gb": [("NVIDIA GeForce RTX 3080", 12288)],
+    "gpu_rtx3080_ti": [("NVIDIA GeForce RTX 3080 Ti", 12288)],
+    "gpu_rtx4060_ti": [("NVIDIA GeForce RTX 4060 Ti", 8188)],
+    "gpu_rtx4060_ti_16gb": [("NVIDIA GeForce RTX 4060 Ti", 16380)],
+    "gpu_gtx1650_max_q": [("NVIDIA GeForce GTX 1650 with Max-Q Design", 4096)],
+    "gpu_rtx_a6000": [("NVIDIA RTX A6000", 49140)],
+    "gpu_rtx6000_ada": [("NVIDIA RTX 6000 Ada Generation", 49140)],
+    "gpu_quadro_rtx6000": [("Quadro RTX 6000", 24576)],
+    "gpu_l4": [("NVIDIA L4", 23034)],
+    "gpu_l40s": [("NVIDIA L40S", 46068)],
+    "gpu_a10": [("NVIDIA A10", 23028)],
+    "gpu_a10g": [("NVIDIA A10G", 23028)],
+    "gpu_a10_4q": [("NVIDIA A10-4Q", 4096), ("GRID A10-4Q", 4096)],
+    "gpu_a100_40gb": [("A100-SXM4-40GB", 40537), ("NVIDIA A100-PCIE-40GB", 40960)],
+    "gpu_a100_80gb": [("NVIDIA A100-SXM4-80GB", 81920), ("NVIDIA A100 80GB PCIe", 81920)],
+    "gpu_h100_80gb": [("NVIDIA H100 80GB HBM3", 81559)],
+    "gpu_h100_pcie": [("NVIDIA H100 PCIe", 81559)],
+    "gpu_gh200_480gb": [("NVIDIA GH200 480GB", 97871)],
+    "gpu_orin": [("Orin (nvgpu)", None)],
+    "gpu_graphics_device_6gb": [("Graphics Device", 5912)],
+    "gpu_a100_40gb_mig_1g_5gb": [("NVIDIA A100-SXM4-40GB MIG 1g.5gb", 4864)],
+    "gpu_h200_mig_1c_3g_71gb": [("NVIDIA H200 MIG 1c.3g.71gb", 71424)],
+    "gpu_h100_80gb_mig_1g_10gb_me": [("NVIDIA H100 80GB HBM3 MIG 1g.10gb+me", 9984)],
+    "gpu_rtx7090_d": [("NVIDIA GeForce RTX 7090 D", 65536)],
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_kinds(kind):
+    assert {model_kind(*reported) for reported in KINDS[kind]} == {kind}
+
+
+def test_an_unforeseen_second_size_gets_its_own_kind():
+    cards = [Gpu(str(mib), "NVIDIA X1", "0", mib) for mib in (12288, 11800, 24576)]
+    assert list(model_kinds(cards).values()) == ["gpu_x1", "gpu_x1", "gpu_x1_24gb"]
+
+
+@pytest.mark.parametrize(
+    ("text", "memory"),
+    [
+        (f"GPU 0: Tesla T4 (UUID: {A})\nGPU 1: NVIDIA L4 (UUID: {B})\n", None),
+        (f"$ nvidia-smi -L\r\n\r\n  gpu 0:  Tesla T4  (uuid: {A.upper()}) \r\nGPU 1: NVIDIA L4 (UUID: {B})", None),
+        (f"index, name, uuid, memory.total [MiB]\n0, Tesla T4, {A}, 15360 MiB\n1, NVIDIA L4, {B}, [N/A]\n", 15360),
+        (f'UUID;Memory.Total;Name\n{A};15360;"Tesla T4"\n;;\n{B};;NVIDIA L4\n', 15360),
+        (f"GPU Name,GPU UUID,Memory Total (MiB)\nTesla T4,{A},15360\nNVIDIA L4,{B},23034\n", 15360),
+        (f"0, {A}, Tesla T4, 15360\n1, {B}, NVIDIA L4, 23034\n", 15360),
+        (f"Tesla T4\t{A}\nNVIDIA L4\t{B}\n", None),
+    ],
+)
+def test_inventories(text, memory):
+    first, second = smi.parse(text, "f").gpus
+    assert first == Gpu(A, "Tesla T4", "0", memory)
+    assert (second.uuid, second.name, second.index) == (B, "NVIDIA L4", "1")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "f lists no GPU"),
+        ("No devices were found", "f line 1"),
+        (f"GPU 0: T4 (UUID: {A})\nUnable to determine the device handle", "f line 2"),
+        (f"GPU 0: T4 (UUID: {A[:12]})", "not a full GPU UUID"),
+        (f"T4, {A}\nT4, {A}", "twice"),
+        (f"name, uuid, memory.total\nT4, {A}, lots", "'lots'"),
+        (f"name, uuid, mig.mode.current\nA100, {A}, Enabled", "nvidia-smi -L"),
+    ],
+)
+def test_bad_inventories(text, words):
+    with pytest.raises(SwarmhookError, match=re.escape(words)):
+        smi.parse(text, "f")
+
+
+def test_awkward_gpus_do_not_stop_the_others(driver):
+    no_memory, refused = gpus.card("NVIDIA Thor", 0, 0), replace(gpus.t4(1), refused=True)
+    driver.plug([no_memory, refused, gpus.l4(2)])
+    assert "GPU 1 is left out" in driver.configure().stderr
+    assert driver.resources == [f"gpu_thor={no_memory.uuid}", f"gpu_l4={gpus.l4(2).uuid}"]
+
+
+def test_slices_are_found_across_gaps_and_without_a_name(driver):
+    card, named, unnamed = gpus.partitioned_a100s(1, places=(2, 6))
+    driver.plug([card, named, replace(unnamed, name="?")])
+    driver.configure()
+    assert driver.resources == [f"gpu_a100_40gb_mig_1g_5gb={piece.uuid}" for piece in (named, unnamed)]
+
+
+@pytest.mark.parametrize(("fault", "words"), [(9, "modprobe"), (18, "reboot"), (0, "no usable GPU")])
+def test_a_driver_that_is_not_ready_changes_nothing(node, fault, words):
+    before = node.files()
+    node.plug([], fault=fault)
+    result = node.configure(status=1)
+    assert words in result.stderr and result.stderr.count("\n") == 1
+    assert node.files() == before
+
+
+def test_no_driver_at_all(machine):
+    result = machine.cli("configure")
+    assert result.exit_code == 1 and "install the NVIDIA driver" in result.stderr and "--gpus-from" in result.stderr
+    assert list(machine.root.iterdir()) == []
