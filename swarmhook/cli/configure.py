@@ -111,7 +111,7 @@ def _inventory(path: str | None) -> Inventory:
     try:
         return nvml.discover()
     except SwarmhookError as error:
-        raise SwarmhookError(error.problem, f"{error.fix}, or give the GPUs with --gpus-from") from None
+        raise SwarmhookError(error.problem.message, f"{error.problem.fix}, or give the GPUs with --gpus-from") from None
 
 
 def _show_diff(plan: Plan) -> None:

@@ -31,7 +31,7 @@ def check(file: str, as_json: bool) -> None:
     try:
         swarm = state.fetch_from_manager()
     except SwarmhookError as error:
-        output.tell(f"kinds and capacity were not checked: {error.problem}", "note: ")
+        output.tell(f"kinds and capacity were not checked: {error.problem.message}", "note: ")
     problems = check_stack(document, swarm)
     errors = sum(problem.level == "error" for problem in problems)
     if as_json:
@@ -61,7 +61,9 @@ def _only_kind() -> str:
     try:
         kinds = state.fetch_from_manager().gpu_kinds
     except SwarmhookError as error:
-        raise SwarmhookError(f"the cluster's kinds are not known: {error.problem}", "name one with --kind") from None
+        raise SwarmhookError(
+            f"the cluster's kinds are not known: {error.problem.message}", "name one with --kind"
+        ) from None
     if len(kinds) != 1:
         raise SwarmhookError(f"the cluster's GPU kinds are: {', '.join(kinds) or 'none'}", "name one with --kind")
     return kinds[0]

@@ -112,7 +112,7 @@ class Procedure:
         try:
             info = restart.restart(self._root)
         except restart.DidNotStart as error:
-            raise SwarmhookError(f"{error.problem}; {self._roll_back(last_good_start)}", _SEE_JOURNAL) from None
+            raise SwarmhookError(f"{error.problem.message}; {self._roll_back(last_good_start)}", _SEE_JOURNAL) from None
         for key, difference in (client.differences(daemon, info) if daemon else {}).items():
             raise SwarmhookError(
                 f"Docker restarted but did not take up {key}: it {difference}",
@@ -131,7 +131,7 @@ class Procedure:
         except restart.DidNotStart:
             return "the change was rolled back, and Docker does not start without it either"
         except SwarmhookError as error:
-            return f"rolling back failed too: {error.problem}"
+            return f"rolling back failed too: {error.problem.message}"
         return "the change was rolled back, and Docker is running again"
 
     def _undo_since(self, moment: float | None) -> bool:

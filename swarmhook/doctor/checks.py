@@ -49,5 +49,5 @@ def _findings(check: Check, facts: Facts) -> list[Finding]:
         findings.append(Finding("skip", str(skipped)))
     except SwarmhookError as error:
         needs_root = isinstance(error, client.NotAllowed) or isinstance(error.__cause__, PermissionError)
-        findings.append(Finding("skip" if needs_root else "fail", error.problem, error.fix))
+        findings.append(Finding("skip" if needs_root else "fail", error.problem.message, error.problem.fix))
     return findings

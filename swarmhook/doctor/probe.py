@@ -32,7 +32,11 @@ def probe(facts: Facts, image: str) -> Iterator[Finding]:
             with client.connect(facts.root) as api:
                 nodes = _device_nodes(api, image, f"{ids.variable_of(kind)}={unit}")
         except SwarmhookError as error:
-            yield Finding("fail", f"{kind}: {error.problem}", error.fix or "mend the failures above, then probe again")
+            yield Finding(
+                "fail",
+                f"{kind}: {error.problem.message}",
+                error.problem.fix or "mend the failures above, then probe again",
+            )
             continue
         cards = [node for node in nodes if re.fullmatch(r"/dev/(nvidia\d+|dxg|nvgpu|nvhost-gpu)", node)]
         if cards == [f"/dev/nvidia{gpu.minor}"] or (gpu.minor is None and cards):

@@ -37,7 +37,7 @@ def daemon_json(facts: Facts) -> Iterator[Finding]:
         yield Finding("fail", f"dockerd will not start: {problem}", f"correct it in {daemon.name}, or {CONFIGURE}")
     for flag in clashes:
         error = dockerd_flags.clash_error(flag, daemon.name)
-        yield Finding("fail", error.problem, error.fix)
+        yield Finding("fail", error.problem.message, error.problem.fix)
     if RESOURCES_MISSPELT in daemon.data:
         yield Finding("fail", f"dockerd ignores {RESOURCES_MISSPELT}; the key is {RESOURCES}", CONFIGURE)
     if not rejections and (complaint := validate.dockerd_complaint(daemon.source)[0]):

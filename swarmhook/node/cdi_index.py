@@ -38,7 +38,7 @@ class Registry:
                 if any(kind.partition("/")[0] in source for kind in self._kinds) or "nvidia" in os.path.basename(path):
                     yield cdi_format.parse(source, path)
             except SwarmhookError as error:
-                self._broken.append(error.problem)
+                self._broken.append(error.problem.message)
 
     def uuids(self) -> list[str]:
         specs = (spec for level in self._levels for spec in level if spec.kind in self._kinds)

@@ -1,6 +1,5 @@
 """Gathers the snapshot that the create path works from."""
 
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -8,7 +7,7 @@ from swarmhook.engine import daemon_json, dockerd_flags, resources
 from swarmhook.node.advertised import advertised_gpus, pools
 from swarmhook.nvidia import nvml, procfs
 from swarmhook.nvidia.gpus import Gpu, Inventory
-from swarmhook.runtime import fastjson, ids, paths, snapshot
+from swarmhook.runtime import ids, paths, snapshot
 from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.shapes import Snapshot
 
@@ -17,10 +16,6 @@ from .settings import Settings
 
 # A container's start waits no longer than this for the driver.
 NVML_SECONDS = 3
-
-
-def child_main(root: str) -> None:
-    sys.stdout.buffer.write(fastjson.dumps(build(root)))
 
 
 def build(root: str, inventory: Inventory | None = None) -> Snapshot:
@@ -35,7 +30,7 @@ def build(root: str, inventory: Inventory | None = None) -> Snapshot:
     try:
         config = settings.load(root)
     except SwarmhookError as error:
-        built["settings_error"] = [error.problem, error.fix]
+        built["settings_error"] = [error.problem.message, error.problem.fix]
         with suppress(SwarmhookError):
             built["pools"] = {variable: [] for variable in settings.salvage_variables(settings.read_text(root))}
 

@@ -1,6 +1,5 @@
 """Finding GPUs through NVML, in a child process because a sick driver hangs its callers."""
 
-import json
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -43,7 +42,7 @@ _BRANDS = {
 
 def discover(seconds: float = PATIENT_SECONDS) -> Inventory:
     try:
-        answer = json.loads(child.run(__name__, [], seconds).splitlines()[-1])
+        answer = child.call(__name__, "child_main", [], seconds)
     except child.NoAnswer as error:
         raise SwarmhookError(f"NVML failed ({error})", _CHECK_DRIVER) from None
     if "error" in answer:
@@ -51,7 +50,7 @@ def discover(seconds: float = PATIENT_SECONDS) -> Inventory:
     return Inventory(**{**answer, "gpus": [Gpu(**gpu) for gpu in answer["gpus"]]})
 
 
-def child_main() -> None:
+def child_main() -> object:
     import pynvml
 
     try:
@@ -59,7 +58,7 @@ def child_main() -> None:
         answer = asdict(_Reader(pynvml).inventory())
     except pynvml.NVMLError as error:
         answer = {"error": str(error), "code": error.value}
-    print("\n" + json.dumps(answer))  # on a line of its own: the library may have printed warnings
+    return answer
 
 
 class _Reader:

@@ -1,7 +1,6 @@
 """What the kernel module itself says about each card, for when NVML does not answer."""
 
 import glob
-import json
 import re
 from pathlib import Path
 
@@ -19,7 +18,7 @@ def cards(root: str) -> dict[str, Gpu]:
     if not Path(root + CARDS).exists():
         return {}
     try:
-        texts = json.loads(child.run(__name__, [root], _SECONDS))
+        texts = child.call(__name__, "child_main", [root], _SECONDS)
     except SwarmhookError:
         return {}
     found = {}
@@ -31,6 +30,6 @@ def cards(root: str) -> dict[str, Gpu]:
     return found
 
 
-def child_main(root: str) -> None:
+def child_main(root: str) -> object:
     paths = glob.glob(f"{glob.escape(root)}{CARDS}/*/information")
-    print(json.dumps([Path(path).read_text(errors="replace") for path in paths]))
+    return [Path(path).read_text(errors="replace") for path in paths]

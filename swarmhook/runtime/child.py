@@ -1,47 +1,96 @@
-"""Run one of our modules in a child process that cannot hang its caller."""
+"""Call one of our functions in a child process that cannot hang its caller."""
 
 from __future__ import annotations
 
 import os
-import selectors
+import select
 import subprocess
 import sys
 import time
 
-from . import paths
+from . import fastjson, paths
 from .errors import SwarmhookError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
 # The package's own folder goes first: the Debian package keeps its private dependencies there.
-_BOOT = "import sys; sys.path.insert(0, sys.argv[1]); __import__(sys.argv[2], fromlist=['_']).child_main(*sys.argv[3:])"
+_BOOT = "import sys; sys.path.insert(0, sys.argv[1]); from swarmhook.runtime import child; child.serve(*sys.argv[2:])"
+_EXIT_SECONDS = 0.2
 
 
 class NoAnswer(SwarmhookError):
+    """The child ended without an answer. `traceback` is its own, if it had one."""
+
+    traceback = ""
+
+
+class TimedOut(NoAnswer):
     pass
 
 
-def run(module: str, arguments: list[str], seconds: float) -> bytes:
-    """What `module.child_main(*arguments)` prints."""
-    command = [sys.executable, "-I", "-c", _BOOT, os.path.dirname(paths.PACKAGE), module, *arguments]
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    assert child.stdout and child.stderr
-    output = {child.stdout.fileno(): b"", child.stderr.fileno(): b""}
+def command(module: str, function: str, arguments: list[str]) -> list[str]:
+    return [sys.executable, "-I", "-c", _BOOT, os.path.dirname(paths.PACKAGE), module, function, *arguments]
+
+
+def call(module: str, function: str, arguments: list[str], seconds: float) -> Any:
+    """What `module.function(*arguments)` returns, which must be a JSON value."""
+    child = subprocess.Popen(
+        command(module, function, arguments),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    )
+    assert child.stdout
+    with child.stdout:
+        line = _read_line(child.stdout.fileno(), seconds)
+    # The answer is all that we wait for: a process that is stuck in the driver does not die, even when killed.
+    child.kill()
+    try:
+        child.wait(_EXIT_SECONDS)
+    except subprocess.TimeoutExpired:
+        pass
+
+    if line is None:
+        raise TimedOut(f"no answer within {seconds:g} s")
+    if not line.endswith(b"\n"):
+        raise NoAnswer(f"it ended with status {child.returncode} before it answered")
+    reply = fastjson.loads(line)
+    if "traceback" in reply:
+        error = NoAnswer(reply["traceback"].strip().rpartition("\n")[2])
+        error.traceback = reply["traceback"]
+        raise error
+    return reply["answer"]
+
+
+def _read_line(descriptor: int, seconds: float) -> bytes | None:
+    """Up to the end of a line or of the stream. None if that takes too long."""
     deadline = time.monotonic() + seconds
-    with child.stdout, child.stderr, selectors.DefaultSelector() as selector:
-        for descriptor in output:
-            selector.register(descriptor, selectors.EVENT_READ)
-        while selector.get_map():
-            ready = selector.select(deadline - time.monotonic())
-            if not ready:
-                # No wait after the kill: a process stuck in the driver does not die.
-                child.kill()
-                raise NoAnswer(f"no answer within {seconds:g} s")
-            for key, _ in ready:
-                chunk = os.read(key.fd, 1 << 16)
-                output[key.fd] += chunk
-                if not chunk:
-                    selector.unregister(key.fd)
-    answer, errors = output.values()
-    if child.wait():
-        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
-        raise NoAnswer(last_line or f"exit status {child.returncode}")
-    return answer
+    waiting = select.poll()
+    waiting.register(descriptor, select.POLLIN)
+    line = b""
+    while not line.endswith(b"\n"):
+        if not waiting.poll(max(deadline - time.monotonic(), 0) * 1000):
+            return None
+        chunk = os.read(descriptor, 1 << 16)
+        if not chunk:
+            break
+        line += chunk
+    return line
+
+
+def serve(module: str, function: str, *arguments: str) -> NoReturn:
+    """The child's side. The answer has a descriptor of its own, because NVIDIA's libraries print to stdout."""
+    channel = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        answer = getattr(__import__(module, fromlist=[function]), function)(*arguments)
+        reply = fastjson.dumps({"answer": answer})
+    except Exception:
+        import traceback
+
+        reply = fastjson.dumps({"traceback": traceback.format_exc()})
+    with open(channel, "wb") as stream:
+        stream.write(reply + b"\n")
+    os._exit(0)  # a library's exit handlers can hang

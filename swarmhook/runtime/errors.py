@@ -1,13 +1,35 @@
 """The one kind of expected failure, and safe ways to show other people's text."""
 
 
-class SwarmhookError(Exception):
-    """A problem and what to do about it. Together they read as one sentence."""
+class Problem:
+    """What is wrong, and what to do about it. Together they read as one sentence."""
 
-    def __init__(self, problem: str, fix: str = "") -> None:
-        super().__init__(f"{problem}; {fix}" if fix else problem)
-        self.problem = problem
+    def __init__(self, message: str, fix: str = "") -> None:
+        self.message = message
         self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.fix}" if self.fix else self.message
+
+    def __repr__(self) -> str:
+        return f"Problem({self.message!r}, {self.fix!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Problem) and (self.message, self.fix) == (other.message, other.fix)
+
+    def __hash__(self) -> int:
+        return hash((self.message, self.fix))
+
+    def error(self) -> "SwarmhookError":
+        return SwarmhookError(self.message, self.fix)
+
+
+class SwarmhookError(Exception):
+    """A problem that stops the work in hand."""
+
+    def __init__(self, message: str, fix: str = "") -> None:
+        self.problem = Problem(message, fix)
+        super().__init__(str(self.problem))
 
 
 class UnknownGpuError(SwarmhookError):
@@ -31,3 +53,13 @@ def quoted(value: object) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: list[str], most: int = 4) -> str:
+    """As in "a, b and c", or "a, b, c, d and 3 more"."""
+    shown = names[:most]
+    if len(names) > most:
+        shown.append(f"{len(names) - most} more")
+    if len(shown) < 2:
+        return "".join(shown)
+    return f"{', '.join(shown[:-1])} and {shown[-1]}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 
 from . import fastjson, files, limits, paths
@@ -22,15 +21,7 @@ def record(root: str, event: str, container: str, message: str) -> None:
     path = root + paths.EVENTS
     values = (timestamp(), event, brief(container), brief(message, 2000))
     line = fastjson.dumps({"format": FORMAT, **dict(zip(_FIELDS, values, strict=True))}) + b"\n"
-    try:
-        files.make_folder(os.path.dirname(path))
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644), "wb", buffering=0) as file:
-            file.write(line)
-            written = os.fstat(file.fileno())
-            if written.st_size > FILE_LIMIT and os.path.samestat(written, os.stat(path)):
-                os.replace(path, path + ".1")
-    except OSError:
-        pass
+    files.append_to_log(path, line, 0o644, FILE_LIMIT)
 
 
 def recent(root: str, count: int) -> list[dict[str, str]]:

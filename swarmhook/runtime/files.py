@@ -66,6 +66,20 @@ def replace(path: str, data: bytes, mode: int = 0o644, owner: tuple[int, int] | 
         raise write_error(path, error) from error
 
 
+def append_to_log(path: str, entry: bytes, mode: int, limit: int) -> bool:
+    """Whether it was written. A log that passes the limit becomes PATH.1, in place of the one before."""
+    try:
+        make_folder(os.path.dirname(path))
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, mode), "wb", buffering=0) as file:
+            file.write(entry)
+            written = os.fstat(file.fileno())
+            if written.st_size > limit and os.path.samestat(written, os.stat(path)):
+                os.replace(path, path + ".1")
+    except OSError:
+        return False
+    return True
+
+
 def write_error(path: str, error: OSError) -> SwarmhookError:
     fix = "run this as root" if isinstance(error, PermissionError) else "check that its disk is writable and has room"
     return SwarmhookError(f"cannot write {path} ({error.strerror})", fix)

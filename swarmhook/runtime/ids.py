@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 VARIABLE_PREFIX = "DOCKER_RESOURCE_"
+_SLOT_MARK = "::"
 _GENERIC_KINDS = ("GPU", "GPUS", "NVIDIAGPU", "NVIDIAGPUS", "GPUNVIDIA", "NVIDIACOMGPU")
 
 
@@ -23,8 +24,23 @@ def is_model_kind(kind: str) -> bool:
     return kind.lower().startswith("gpu_") and not is_generic_kind(kind)
 
 
+def parse_unit(unit: str) -> tuple[str, int | None]:
+    """A unit's GPU, and its slot if it has one. Text that is no slot number stays part of the GPU's name."""
+    gpu, _, slot_text = unit.partition(_SLOT_MARK)
+    slot = whole_number(slot_text)
+    return (unit, None) if slot is None else (gpu, slot)
+
+
+def unit_of(gpu: str, slot: int | None) -> str:
+    return gpu if slot is None else f"{gpu}{_SLOT_MARK}{slot}"
+
+
 def gpu_of(unit: str) -> str:
-    return unit.partition("::")[0]
+    return parse_unit(unit)[0]
+
+
+def is_slot(unit: str) -> bool:
+    return parse_unit(unit)[1] is not None
 
 
 def gpus_of(units: Iterable[str]) -> list[str]:

@@ -105,8 +105,8 @@ def _rebuild(root: str) -> Snapshot:
     from . import child
 
     try:
-        body = child.run(_BUILDER, [root], _BUILD_SECONDS)
-        snapshot: Snapshot = fastjson.loads(body)
+        snapshot: Snapshot = child.call(_BUILDER, "build", [root], _BUILD_SECONDS)
+        body = fastjson.dumps(snapshot)
     except (SwarmhookError, OSError, ValueError) as error:
         snapshot = empty()
         snapshot["settings_error"] = [f"this node's settings could not be read ({error})", "run 'swarmhook doctor'"]

@@ -100,6 +100,10 @@ class Machine:
         self.env["LD_LIBRARY_PATH"] = str(gpus.nvml_folder())
         self.path(paths.SNAPSHOT).unlink(missing_ok=True)
 
+    def set_facts(self, *facts):
+        """What the driver says from now on, as in set_facts("0 lost", "1 recovery 1"). See nvml.c."""
+        (self.folder / "gpus.facts").write_text("".join(f"{fact}\n" for fact in facts))
+
     def add_cdi_spec(self, spec=None, path="/etc/cdi/nvidia.json"):
         """Unprivileged tests cannot make device nodes, so links to harmless ones play the part."""
         self.path("/dev").mkdir(exist_ok=True)
