@@ -6,7 +6,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from ..support.gpus import CACHE
+from ..support.cache import CACHE
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 ENGINE = CACHE / "engine"

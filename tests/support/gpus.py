@@ -3,12 +3,12 @@
 import hashlib
 import shutil
 import subprocess
-import tempfile
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-CACHE = Path(tempfile.gettempdir(), f"swarmhook-tests-{Path.home().name}")
+from .cache import cached
+
 DRIVER = "550.54.15"
 
 
@@ -50,9 +50,9 @@ def partitioned_a100s(count, places=(0, 1)):
     return cards + [card(f"{name} MIG 1g.5gb", 4864, n, parent=n, place=p) for n in range(count) for p in places]
 
 
-def nvml_table(cards, fault=0, cuda=12040):
+def nvml_table(cards, fault=0, cuda=12040, driver=DRIVER):
     rows = (f"{c.uuid}|{c.name}|{c.mib}|{c.minor}|{c.parent}|{c.place}|{c.refused:d}\n" for c in cards)
-    return f"{DRIVER} {cuda} {fault}\n" + "".join(rows)
+    return f"{driver} {cuda} {fault}\n" + "".join(rows)
 
 
 def smi_csv(cards):
@@ -74,12 +74,12 @@ def cdi_spec(cards, host_root=""):
 
 def nvml_folder():
     """A folder with the stand-in library, or None without a C compiler."""
+    if not shutil.which("cc"):
+        return None
     source = Path(__file__).with_name("nvml.c")
-    folder = CACHE / f"nvml-{hashlib.sha256(source.read_bytes()).hexdigest()[:12]}"
-    library = folder / "libnvidia-ml.so.1"
-    if not library.exists():
-        if not shutil.which("cc"):
-            return None
-        folder.mkdir(parents=True, exist_ok=True)
+
+    def build(folder):
+        library = folder / "libnvidia-ml.so.1"
         subprocess.run(["cc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-o", library, source], check=True)
-    return folder
+
+    return cached(f"nvml-{hashlib.sha256(source.read_bytes()).hexdigest()[:12]}", build)
