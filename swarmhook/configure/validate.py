@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from swarmhook.engine import client, dockerd_flags, resources
+from swarmhook.engine import address, dockerd_flags, resources
 from swarmhook.engine.daemon_json import DaemonJson
 from swarmhook.runtime import paths, programs
 from swarmhook.runtime.errors import SwarmhookError, brief
@@ -32,7 +32,7 @@ def check_docker_flavour(node: Node) -> None:
         )
     user_files = ("/run/user/*/docker.sock", "/home/*/.config/systemd/user/docker.service")
     only_user_docker = any(glob.glob(glob.escape(root) + pattern) for pattern in user_files) and not (
-        node.is_running or os.path.exists(root + client.SYSTEM_SOCKET)
+        node.is_running or os.path.exists(root + address.SYSTEM_SOCKET)
     )
     uses_user_socket = not root and os.environ.get("DOCKER_HOST", "").startswith("unix:///run/user/")
     if "name=rootless" in (info.get("SecurityOptions") or ()) or only_user_docker or uses_user_socket:

@@ -7,18 +7,38 @@ from typing import Any
 
 from swarmhook.formats import text
 from swarmhook.runtime import fastjson, files, limits
-from swarmhook.runtime.errors import SwarmhookError, quoted
+from swarmhook.runtime.errors import Problem, SwarmhookError, quoted
 
 RESOURCES = "node-generic-resources"
 RESOURCES_MISSPELT = "node-generic-resource"  # the flag's name, which dockerd accepts here and ignores
+LABELS = "labels"
+RUNTIMES = "runtimes"
+DEFAULT_RUNTIME = "default-runtime"
 RUNTIME_NAME = "swarmhook"
 
-_SHAPES: dict[str, tuple[type, type | None, str]] = {
-    RESOURCES: (list, str, 'a list such as ["gpu_t4=GPU-..."]'),
-    RESOURCES_MISSPELT: (list, str, 'a list such as ["gpu_t4=GPU-..."]'),
-    "labels": (list, str, 'a list such as ["name=value"]'),
-    "runtimes": (dict, dict, 'an object such as {"nvidia": {"path": "nvidia-container-runtime"}}'),
-    "default-runtime": (str, None, "a runtime's name in quotes"),
+
+@dataclass(frozen=True)
+class _Shape:
+    container: type
+    item: type | None
+    description: str
+
+    def fits(self, value: Any) -> bool:
+        if not isinstance(value, self.container):
+            return False
+        if isinstance(value, dict):
+            return all(type(item) is self.item for item in value.values())
+        if isinstance(value, list):
+            return all(type(item) is self.item for item in value)
+        return True
+
+
+_SHAPES = {
+    RESOURCES: _Shape(list, str, 'a list such as ["gpu_t4=GPU-..."]'),
+    RESOURCES_MISSPELT: _Shape(list, str, 'a list such as ["gpu_t4=GPU-..."]'),
+    LABELS: _Shape(list, str, 'a list such as ["name=value"]'),
+    RUNTIMES: _Shape(dict, dict, 'an object such as {"nvidia": {"path": "nvidia-container-runtime"}}'),
+    DEFAULT_RUNTIME: _Shape(str, None, "a runtime's name in quotes"),
 }
 _BETWEEN_TOKENS = re.compile(r"[ \t\r\n]*[,:]?[ \t\r\n]*")
 
@@ -48,8 +68,9 @@ class DaemonJson:
         try:
             data = json.loads(self._text, parse_constant=fastjson.reject_constant)
         except json.JSONDecodeError as error:
-            offset, problem, fix = _diagnose(self._text, error)
-            raise SwarmhookError(f"{self.name} {text.position(self._text, offset)}: {problem}", fix) from None
+            offset, problem = _diagnose(self._text, error)
+            where = text.position(self._text, offset)
+            raise SwarmhookError(f"{self.name} {where}: {problem.message}", problem.fix) from None
         except RecursionError:
             raise limits.too_deep(self.name) from None
         except ValueError as error:
@@ -57,11 +78,11 @@ class DaemonJson:
         if not isinstance(data, dict):
             raise SwarmhookError(f"{self.name} is not a JSON object", "put its settings between { and }")
         limits.check_nesting(data, self.name)
-        for key, (kind, item_kind, expected) in _SHAPES.items():
+        for key, shape in _SHAPES.items():
             value = data.get(key)
-            items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-            if value is not None and not (isinstance(value, kind) and all(type(item) is item_kind for item in items)):
-                raise SwarmhookError(f"{self.name} has {key}: {quoted(json.dumps(value))}", f"make it {expected}")
+            if value is not None and not shape.fits(value):
+                message = f"{self.name} has {key}: {quoted(json.dumps(value))}"
+                raise SwarmhookError(message, f"make it {shape.description}")
         return data
 
     @property
@@ -70,15 +91,15 @@ class DaemonJson:
 
     @property
     def labels(self) -> list[str]:
-        return self.data.get("labels") or []
+        return self.data.get(LABELS) or []
 
     @property
     def runtimes(self) -> dict[str, dict[str, Any]]:
-        return self.data.get("runtimes") or {}
+        return self.data.get(RUNTIMES) or {}
 
     @property
     def default_runtime(self) -> str:
-        return self.data.get("default-runtime") or ""
+        return self.data.get(DEFAULT_RUNTIME) or ""
 
     def edited(self, changes: dict[str, object]) -> "DaemonJson":
         """With these keys set. An empty value removes its key."""
@@ -93,19 +114,23 @@ def load(path: str) -> DaemonJson:
     return DaemonJson(text.decode(files.read_if_present(path, limits.DAEMON_JSON) or b"", path), path)
 
 
-def _diagnose(source: str, error: json.JSONDecodeError) -> tuple[int, str, str]:
+def _diagnose(source: str, error: json.JSONDecodeError) -> tuple[int, Problem]:
+    """Where the mistake is, and what it is in the words of someone who edits the file by hand."""
     before, after = source[: error.pos].rstrip(), source[error.pos :]
+    # Python versions differ on whether they point at such a comma or at the bracket.
+    last_comma = Problem("a comma comes before a closing bracket", "remove the comma")
     if before.endswith(",") and after.startswith(("}", "]")):
-        return len(before) - 1, "a comma comes before a closing bracket", "remove the comma"
+        return len(before) - 1, last_comma
     if re.match(r",\s*[]}]", after):
-        return error.pos, "a comma comes before a closing bracket", "remove the comma"
+        return error.pos, last_comma
     if after.startswith(("\u201c", "\u201d", "\u2018", "\u2019", "'")):
-        return error.pos, f"{after[0]} is not a JSON quote", 'replace each with a straight "'
+        return error.pos, Problem(f"{after[0]} is not a JSON quote", 'replace each with a straight "')
     if after.startswith(("//", "/*", "#")):
-        return error.pos, "JSON has no comments", "remove the comment"
+        return error.pos, Problem("JSON has no comments", "remove the comment")
     if error.msg == "Extra data":
-        return error.pos, "more follows the first object", "merge everything into one pair of braces"
-    return error.pos, f"not valid JSON at {quoted(after[:20])} ({error.msg})", "correct it there or on the line before"
+        return error.pos, Problem("more follows the first object", "merge everything into one pair of braces")
+    message = f"not valid JSON at {quoted(after[:20])} ({error.msg})"
+    return error.pos, Problem(message, "correct it there or on the line before")
 
 
 def _members(source: str) -> list[_Member]:
@@ -127,6 +152,7 @@ def _members(source: str) -> list[_Member]:
 
 
 def _with_member(source: str, key: str, value: object) -> str:
+    """The text with one key set, removed or added, laid out like the first key that is there."""
     members, newline = _members(source), text.line_end(source)
     opening, closing = source.index("{") + 1, source.rindex("}")
     lead = source[opening : members[0].start] if members else newline + "    "

@@ -1,25 +1,20 @@
-"""The flags that dockerd is started with: from its systemd unit, or failing that from the running process."""
+"""The flags of dockerd: those that it runs with, and those of its next start. Nothing here touches its socket."""
 
-import glob
 import os
-import re
-import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from swarmhook.runtime import files, limits, paths
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.runtime import ids, paths
+from swarmhook.runtime.errors import Problem, SwarmhookError
+
+from . import daemon_json, process, systemd, unit_files
+from .process import Process
+from .unit_files import Word
 
 PID_FILE = "/run/docker.pid"
-# In systemd's order of precedence.
-_UNIT_FOLDERS = (
-    "/etc/systemd/system",
-    "/run/systemd/system",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
-)
+_RUNNING = "the running dockerd's command line"
 # Flags whose key in daemon.json has another name.
 _KEYS = {
     "H": "hosts",
@@ -42,9 +37,7 @@ _KEYS = {
     "default-address-pool": "default-address-pools",
     "dns-opt": "dns-opts",
 }
-_VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
-
-_Word = tuple[str, str]  # the text, and the file that it came from
+_MERGED_KEYS = ("runtimes",)  # dockerd takes these from flags and the file together
 
 
 @dataclass(frozen=True)
@@ -59,123 +52,136 @@ class Flag:
         return _KEYS.get(name, name)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Startup:
     flags: list[Flag] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)  # every path whose change could change the flags
     has_unit: bool = False
+    process: Process | None = None  # None while Docker is stopped
+
+    def values(self, key: str) -> list[str]:
+        return [flag.value for flag in self.flags if flag.key == key and flag.value]
 
     def value(self, key: str, default: str) -> str:
-        return next((flag.value for flag in reversed(self.flags) if flag.key == key and flag.value), default)
+        values = self.values(key)
+        return values[-1] if values else default
 
     @property
     def daemon_json(self) -> str:
         return os.path.normpath(os.path.join("/", self.value("config-file", paths.DAEMON_JSON)))
 
+    @property
+    def runtimes(self) -> dict[str, dict[str, Any]]:
+        """Those of --add-runtime, in the form that daemon.json has."""
+        pairs = [value.partition("=") for value in self.values("runtimes")]
+        return {name: {"path": path} for name, _, path in pairs}
+
     def clashes(self, daemon_settings: dict[str, Any]) -> list[Flag]:
         """dockerd refuses to start when a flag and a key set the same thing."""
-        return [flag for flag in self.flags if flag.key in daemon_settings]
+        return [flag for flag in self.flags if flag.key in daemon_settings and flag.key not in _MERGED_KEYS]
+
+    def as_running(self) -> "Startup":
+        """With the flags of the running process, where there is one to read."""
+        if not self.process or not self.process.command:
+            return self
+        return replace(self, flags=_flags_of(self.process))
 
 
-def clash_error(flag: Flag, daemon_json: str) -> SwarmhookError:
-    return SwarmhookError(
-        f"{flag.origin} passes {flag.name} to dockerd, which will not start with {flag.key} also in {daemon_json}",
-        "move the flag's value into that file, then run 'sudo systemctl daemon-reload' while no GPU job is running",
+def clash_problem(flag: Flag, daemon_json_name: str) -> Problem:
+    message = (
+        f"{flag.origin} passes {flag.name} to dockerd, which will not start with {flag.key} also in {daemon_json_name}"
     )
+    if flag.origin == _RUNNING:
+        return Problem(message, "move the flag's value from whatever starts dockerd into that file, and restart Docker")
+    return Problem(message, "move the flag's value into that file, then run 'sudo systemctl daemon-reload'")
 
 
-def running_pid(root: str) -> int | None:
-    try:
-        with open(root + PID_FILE) as file:
-            pid = int(file.read(32))
-    except (OSError, ValueError):
-        return None
-    return pid if os.path.exists(f"/proc/{pid}") else None
+def clash_error(flag: Flag, daemon_json_name: str) -> SwarmhookError:
+    return clash_problem(flag, daemon_json_name).error()
 
 
 def load(root: str) -> Startup:
-    startup = Startup()
-    units = [f"{root}{folder}/docker.service" for folder in _UNIT_FOLDERS]
-    startup.sources += [*units, *(f"{unit}.d" for unit in units)]
-    drop_ins: dict[str, str] = {}
-    for unit in units:
-        for name in files.names_in(f"{unit}.d"):
-            if name.endswith(".conf"):
-                drop_ins.setdefault(name, f"{unit}.d/{name}")
-    main_unit = [unit for unit in units if os.path.exists(unit)][:1]
-    startup.has_unit = bool(main_unit)
-    words = _command([*main_unit, *(drop_ins[name] for name in sorted(drop_ins))], root, startup.sources)
-    if not words and (pid := running_pid(root)):
-        startup.sources.append(root + PID_FILE)
-        words = [(word, "the running dockerd's command line") for word in _read(f"/proc/{pid}/cmdline").split("\0")]
+    """The flags of dockerd's next start, with which a new daemon.json must agree."""
+    shown = systemd.properties(root, systemd.SERVICE, "MainPID", "FragmentPath", "DropInPaths")
+    unit = unit_files.load(root, shown.get("FragmentPath", ""), tuple(shown.get("DropInPaths", "").split()))
+    from_unit = Startup(_parse(unit.command), unit.sources, unit.exists)
 
-    for (word, origin), (following, _) in zip(words, [*words[1:], ("", "")], strict=False):
-        if word.startswith("--"):
-            name, equals, value = word.partition("=")
-            startup.flags.append(Flag(name, value if equals else following, origin))
-        elif word.startswith("-"):
-            startup.flags.append(Flag(word[:2], word[2:].lstrip("=") or following, origin))
-    return startup
+    pid_files = _pid_files(root, from_unit)
+    running = next(filter(None, map(process.from_pid_file, pid_files)), None)
+    main_pid = ids.whole_number(shown.get("MainPID", ""))
+    if not running and main_pid:
+        running = process.with_pid(main_pid)
+
+    # A wrapper script can add flags that no unit shows. They come again unless the unit has been edited since.
+    flags = list(from_unit.flags)
+    if running:
+        calls_dockerd = bool(unit.command) and unit.command[0].text.endswith("dockerd")
+        if not calls_dockerd or not _changed_since(unit.sources, running.started):
+            known = {(flag.key, flag.value) for flag in flags}
+            flags += [flag for flag in _flags_of(running) if (flag.key, flag.value) not in known]
+    return Startup(flags, [*unit.sources, *pid_files], unit.exists, running)
 
 
-def _command(unit_files: list[str], root: str, sources: list[str]) -> list[_Word]:
-    settings: dict[str, list[_Word]] = {"ExecStart": [], "Environment": [], "EnvironmentFile": []}
-    for path in unit_files:
-        sources.append(path)
-        for key, value in _assignments(path):
-            if key in settings:
-                settings[key] = [*settings[key], (value, path)] if value else []
-
-    variables: dict[str, _Word] = {}
-    for line, path in settings["Environment"]:
-        for word in _split(line):
-            name, _, value = word.partition("=")
-            variables[name] = (value, path)
-    for pattern, _ in settings["EnvironmentFile"]:
-        pattern = root + pattern.removeprefix("-").replace("\0", "")
-        for path in sorted(glob.glob(pattern)) or [pattern]:
-            sources.append(path)
-            variables.update((name, (_unquoted(value), path)) for name, value in _assignments(path))
-
-    words = [word for line, path in settings["ExecStart"] for word in _expand(line, path, variables)]
-    # Past a wrapper such as `sh -c "dockerd ..."`.
-    words = [(part, origin) for word, origin in words for part in (_split(word) if "dockerd " in word else [word])]
-    return words[next((place for place, (word, _) in enumerate(words) if word.endswith("dockerd")), 0) :]
+def current(root: str) -> Startup:
+    """The flags that dockerd runs with now, or else those of its next start. Quicker than `load` while it runs."""
+    running = process.from_pid_file(root + PID_FILE)
+    if running and running.command:
+        return Startup(_flags_of(running), [running.pid_file], process=running)
+    return load(root).as_running()
 
 
-def _expand(line: str, path: str, variables: dict[str, _Word]) -> Iterator[_Word]:
-    for word in _split(line):
-        if whole := _VARIABLE.fullmatch(word):
-            value, origin = variables.get(whole[1] or whole[2], ("", path))
-            yield from ((part, origin) for part in ([value] if whole[1] else _split(value)))
-        else:
-            yield _VARIABLE.sub(lambda found: variables.get(found[1] or found[2], ("", ""))[0], word), path
+def running_pid(root: str) -> int | None:
+    """Ask this first at boot: touching the socket of a stopped Docker makes systemd start it."""
+    running = current(root).process
+    return running.pid if running else None
 
 
-def _read(path: str) -> str:
+def advertised_resources(root: str, watch: Callable[[Iterable[str]], None] | None = None) -> list[str]:
+    """Each KIND=VALUE from dockerd's flags and from daemon.json. `watch` is told the files that they depend on."""
+    startup = current(root)
+    if watch:
+        watch([*startup.sources, root + startup.daemon_json])
+    from_flags = startup.values(daemon_json.RESOURCES)
     try:
-        return (files.read_if_present(path, limits.SYSTEMD_FILE) or b"").decode("utf-8-sig", "replace")
-    except SwarmhookError as error:
-        if isinstance(error.__cause__, OSError):
-            return ""  # files with proxy passwords are closed to other users, and root reads them all
+        return from_flags + daemon_json.load(root + startup.daemon_json).resources
+    except SwarmhookError:
+        if from_flags:
+            return from_flags  # dockerd has no others, since it refuses to take them from both places
         raise
 
 
-def _assignments(path: str) -> Iterator[tuple[str, str]]:
-    lines = (line.strip() for line in _read(path).splitlines())
-    joined = "\n".join(line for line in lines if not line.startswith(("#", ";"))).replace("\\\n", " ")
-    for line in joined.split("\n"):
-        key, equals, value = line.partition("=")
-        if equals:
-            yield key.strip(), value.strip()
+def _pid_files(root: str, startup: Startup) -> list[str]:
+    named = startup.values("pidfile")
+    with suppress(SwarmhookError):
+        in_file = daemon_json.load(root + startup.daemon_json).data.get("pidfile")
+        if in_file and isinstance(in_file, str) and "\0" not in in_file:
+            named.append(in_file)
+    # The usual one too, since the daemon may have started before another was named.
+    return [root + os.path.join("/", path) for path in dict.fromkeys([*named, PID_FILE])]
 
 
-def _unquoted(value: str) -> str:
-    return value[1:-1] if value[:1] in "\"'" and value[-1:] == value[:1] else value
+def _changed_since(sources: list[str], moment: float) -> bool:
+    for path in sources:
+        # A file that was deleted shows in the time of its folder.
+        witness = path if os.path.exists(path) else os.path.dirname(path)
+        with suppress(OSError):
+            if os.stat(witness).st_mtime > moment:
+                return True
+    return False
 
 
-def _split(line: str) -> list[str]:
-    try:
-        return shlex.split(line)
-    except ValueError:
-        return line.split()
+def _flags_of(running: Process) -> list[Flag]:
+    return _parse([Word(text, _RUNNING) for text in running.command])
+
+
+def _parse(words: list[Word]) -> list[Flag]:
+    """A flag that takes no value gets the next word as one, which nobody reads."""
+    flags = []
+    for place, word in enumerate(words):
+        following = words[place + 1].text if place + 1 < len(words) else ""
+        if word.text.startswith("--"):
+            name, equals, value = word.text.partition("=")
+            flags.append(Flag(name, value if equals else following, word.origin))
+        elif word.text.startswith("-"):
+            flags.append(Flag(word.text[:2], word.text[2:].lstrip("=") or following, word.origin))
+    return flags

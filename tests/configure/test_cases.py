@@ -149,7 +149,6 @@ STOCK_UNIT = "[Service]\nEnvironmentFile=-/etc/default/docker\nExecStart=/usr/bi
         ),
         (DROP_IN, '[Service]\nEnvironment="DOCKER_OPTS=--node-generic-resource gpu=1"', ["--node-generic-resource"]),
         (DROP_IN, "[Service]\nExecStart=\nExecStart=/bin/sh -c 'exec dockerd --label a=b'", ["--label"]),
-        ("/etc/default/docker", 'DOCKER_OPTS="--add-runtime nvidia=/usr/bin/x"\r\n', ["--add-runtime"]),
     ],
 )
 def test_is_refused_and_nothing_is_written(machine, path, content, words):
