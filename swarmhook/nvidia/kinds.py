@@ -3,9 +3,10 @@
 import math
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from swarmhook.runtime import ids
+from swarmhook.runtime.errors import Problem
 
 from .gpus import Gpu
 
@@ -14,9 +15,11 @@ PREFIX = "gpu_"
 _NOISE = {"nvidia", "geforce", "tesla", "grid", "nvgpu", "gpu", "with", "design", "edition", "generation"}
 _PACKAGING = re.compile(r"sxm\d*|pcie|hbm\d*e?")
 _SIZE = re.compile(r"\d+gb")
-_VAGUE = ("graphics_device", "")
-# Names that were sold with more than one memory size, and the size in GB that goes without a suffix.
-USUAL_SIZES = {
+# What a driver calls a card that is newer than itself.
+_UNNAMED = "gpu_graphics_device"
+
+# Names that exist in more than one memory size, and the size in GB that goes without a suffix.
+_EARLIER_USUAL_SIZES = {
     "gpu_rtx2060": 6,
     "gpu_rtx3050": 8,
     "gpu_rtx3060": 12,
@@ -25,36 +28,58 @@ USUAL_SIZES = {
     "gpu_rtx5060_ti": 8,
     "gpu_rtx3080_laptop": 8,
 }
+USUAL_SIZES = {
+    **_EARLIER_USUAL_SIZES,
+    # Workshops rebuild these with twice the memory, and the driver's name for them stays the same.
+    "gpu_rtx2080_ti": 11,
+    "gpu_rtx4080": 16,
+    "gpu_rtx4080_super": 16,
+    "gpu_rtx4090": 24,
+    "gpu_rtx4090_d": 24,
+}
+_SIZES_SOLD_GB = (4, 6, 8, 12, 16, 20, 22, 24, 32, 48)
 # ECC and firmware change the reported total by less than this; another memory size changes it by more.
 _SAME_SIZE = 0.85
 
 
 def model_kind(name: str, memory_mib: int | None = None) -> str:
-    model, mig, profile = name.lower().partition(" mig ")
-    words = [word for word in re.findall(r"[a-z0-9]+", re.sub(r"(?<=\d) gb\b", "gb", model)) if word not in _NOISE]
-    if any(map(_SIZE.fullmatch, words)):
-        # Otherwise the packaging may be all that tells two sizes apart.
-        words = [word for word in words if not _PACKAGING.fullmatch(word)]
-    stem = re.sub(r"(?<![a-z0-9])(rtx|gtx|gt)_(?=\d)", r"\1", "_".join(words))
-    kind = PREFIX + (stem or _VAGUE[0])
-    if mig:
-        return "_".join([kind, "mig", *re.findall(r"[a-z0-9]+", profile)])
-    if memory_mib and (stem in _VAGUE or not _same_size(memory_mib, USUAL_SIZES.get(kind, 0) * 1024 or memory_mib)):
-        return _sized(kind, memory_mib)
-    return kind
+    if _is_slice(name):
+        # The profile 1g.24gb-me lacks the media engines that 1g.24gb+me has.
+        return _kind_of_name(re.sub(r"gb-([a-z]+)$", r"gb-no-\1", name.lower()))
+    kind = _kind_of_name(name)
+    if memory_mib and _is_unusual_size(kind, memory_mib, USUAL_SIZES):
+        return f"{kind}_{_gb_sold(memory_mib)}gb"
+    return _with_size_if_unnamed(kind, memory_mib)
 
 
 def model_kinds(gpus: Iterable[Gpu]) -> dict[str, str]:
     """Kinds by UUID. Where one name covers two sizes on this node, the larger cards get a suffix."""
-    named = {gpu: model_kind(gpu.name, gpu.memory_mib) for gpu in gpus}
-    smallest: dict[str, int] = {}
-    for gpu, kind in named.items():
-        if gpu.memory_mib:
-            smallest[kind] = min(gpu.memory_mib, smallest.get(kind, gpu.memory_mib))
-    return {
-        gpu.uuid: _sized(kind, size) if (size := gpu.memory_mib) and not _same_size(size, smallest[kind]) else kind
-        for gpu, kind in named.items()
-    }
+    return _kinds_on_a_node(gpus, model_kind)
+
+
+def earlier_kinds(gpus: Iterable[Gpu]) -> dict[str, str]:
+    """Kinds by UUID as release 0.1.0 derived them. Nodes and settings from then still hold these names."""
+    return _kinds_on_a_node(gpus, _earlier_model_kind)
+
+
+def size_warnings(gpus: Iterable[Gpu]) -> dict[str, Problem]:
+    """By model kind: why another node might give the same card another kind."""
+    cards = [gpu for gpu in gpus if not gpu.parent]
+    kinds = model_kinds(cards)
+    give_memory = "add memory.total to the nvidia-smi query, or run configure on the node without --gpus-from"
+    warnings = {}
+    for card in cards:
+        kind = kinds[card.uuid]
+        if not card.memory_mib and kind in USUAL_SIZES:
+            message = f"{kind} assumes the {USUAL_SIZES[kind]} GB card, since the inventory does not give its memory"
+            warnings[kind] = Problem(message, give_memory)
+        elif not card.memory_mib and kind == _UNNAMED:
+            message = f"{kind} could be any model, since the inventory gives neither its name nor its memory"
+            warnings[kind] = Problem(message, give_memory)
+        elif kind != model_kind(card.name, card.memory_mib):
+            message = f"{kind} has its size in its name only because this node also has a smaller {card.name}"
+            warnings[kind] = Problem(message, f"on nodes that have only the larger card, configure with --kind {kind}")
+    return warnings
 
 
 def hints_at(name: str, kind: str) -> bool:
@@ -68,8 +93,62 @@ def sounds_like_a_model(name: str) -> bool:
     return ids.is_model_kind(name) or any(map(str.isdigit, name))
 
 
+def _earlier_model_kind(name: str, memory_mib: int | None) -> str:
+    kind = _kind_of_name(name)
+    if memory_mib and _is_unusual_size(kind, memory_mib, _EARLIER_USUAL_SIZES):
+        return _sized(kind, memory_mib)
+    return _with_size_if_unnamed(kind, memory_mib)
+
+
+def _is_slice(name: str) -> bool:
+    return " mig " in name.lower()
+
+
+def _kind_of_name(name: str) -> str:
+    model, _, profile = name.lower().partition(" mig ")
+    model = re.sub(r"(?<=\d) gb\b", "gb", model)
+    words = [word for word in re.findall(r"[a-z0-9]+", model) if word not in _NOISE]
+    if any(map(_SIZE.fullmatch, words)):
+        # Otherwise the packaging may be all that tells two sizes apart.
+        words = [word for word in words if not _PACKAGING.fullmatch(word)]
+    stem = re.sub(r"(?<![a-z0-9])(rtx|gtx|gt)_(?=\d)", r"\1", "_".join(words))
+    kind = PREFIX + stem if stem else _UNNAMED
+    if _is_slice(name):
+        return "_".join([kind, "mig", *re.findall(r"[a-z0-9]+", profile)])
+    return kind
+
+
+def _kinds_on_a_node(gpus: Iterable[Gpu], kind_alone: Callable[[str, int | None], str]) -> dict[str, str]:
+    named = [(gpu, kind_alone(gpu.name, gpu.memory_mib)) for gpu in gpus]
+    smallest: dict[str, int] = {}
+    for gpu, kind in named:
+        if gpu.memory_mib:
+            smallest[kind] = min(gpu.memory_mib, smallest.get(kind, gpu.memory_mib))
+    kinds = {}
+    for gpu, kind in named:
+        if gpu.memory_mib and not _same_size(gpu.memory_mib, smallest[kind]):
+            kinds[gpu.uuid] = _sized(kind, gpu.memory_mib)
+        else:
+            kinds[gpu.uuid] = kind
+    return kinds
+
+
+def _is_unusual_size(kind: str, memory_mib: int, usual_sizes: dict[str, int]) -> bool:
+    return kind in usual_sizes and not _same_size(memory_mib, usual_sizes[kind] * 1024)
+
+
+def _with_size_if_unnamed(kind: str, memory_mib: int | None) -> str:
+    return _sized(kind, memory_mib) if memory_mib and kind == _UNNAMED else kind
+
+
 def _same_size(one: int, other: int) -> bool:
     return min(one, other) / max(one, other) > _SAME_SIZE
+
+
+def _gb_sold(memory_mib: int) -> int:
+    """With ECC on, a 48 GB card reports 45. Its kind must not depend on that."""
+    reported = math.ceil(memory_mib / 1024)
+    return min((size for size in _SIZES_SOLD_GB if size >= reported), default=reported)
 
 
 def _sized(kind: str, memory_mib: int) -> str:

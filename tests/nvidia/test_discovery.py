@@ -7,7 +7,7 @@ import pytest
 
 from swarmhook.nvidia import smi
 from swarmhook.nvidia.gpus import Gpu
-from swarmhook.nvidia.kinds import model_kind, model_kinds
+from swarmhook.nvidia.kinds import earlier_kinds, model_kind, model_kinds, size_warnings
 from swarmhook.runtime.errors import SwarmhookError
 
 from ..support import gpus
@@ -40,6 +40,12 @@ KINDS = {
     "gpu_a100_40gb_mig_1g_5gb": [("NVIDIA A100-SXM4-40GB MIG 1g.5gb", 4864)],
     "gpu_h200_mig_1c_3g_71gb": [("NVIDIA H200 MIG 1c.3g.71gb", 71424)],
     "gpu_h100_80gb_mig_1g_10gb_me": [("NVIDIA H100 80GB HBM3 MIG 1g.10gb+me", 9984)],
+    "gpu_rtx_pro_6000_mig_1g_24gb_me": [("NVIDIA RTX PRO 6000 MIG 1g.24gb+me", 24192)],
+    "gpu_rtx_pro_6000_mig_1g_24gb_no_me": [("NVIDIA RTX PRO 6000 MIG 1g.24gb-me", 24192)],
+    "gpu_rtx_pro_6000_mig_1g_24gb_me_all": [("NVIDIA RTX PRO 6000 MIG 1g.24gb+me.all", 24192)],
+    "gpu_rtx4090": [("NVIDIA GeForce RTX 4090", 24564), ("NVIDIA GeForce RTX 4090", 23028)],
+    "gpu_rtx4090_48gb": [("NVIDIA GeForce RTX 4090", 49140), ("NVIDIA GeForce RTX 4090", 46068)],
+    "gpu_rtx2080_ti_22gb": [("NVIDIA GeForce RTX 2080 Ti", 22528)],
     "gpu_rtx7090_d": [("NVIDIA GeForce RTX 7090 D", 65536)],
 }
 
@@ -52,6 +58,77 @@ def test_kinds(kind):
 def test_an_unforeseen_second_size_gets_its_own_kind():
     cards = [Gpu(str(mib), "NVIDIA X1", "0", mib) for mib in (12288, 11800, 24576)]
     assert list(model_kinds(cards).values()) == ["gpu_x1", "gpu_x1", "gpu_x1_24gb"]
+    (warning,) = size_warnings(cards).values()
+    assert "also has a smaller NVIDIA X1" in warning.message and "--kind gpu_x1_24gb" in warning.fix
+
+
+USUAL_4090 = Gpu(A, "NVIDIA GeForce RTX 4090", "0", 24564)
+LARGE_4090 = Gpu(B, "NVIDIA GeForce RTX 4090", "1", 49140)
+
+
+def test_a_known_second_size_has_one_kind_whatever_its_neighbours():
+    assert model_kinds([LARGE_4090])[B] == model_kinds([USUAL_4090, LARGE_4090])[B] == "gpu_rtx4090_48gb"
+    assert size_warnings([USUAL_4090, LARGE_4090]) == {}
+
+
+def test_the_earlier_names_are_still_known():
+    assert earlier_kinds([LARGE_4090]) == {B: "gpu_rtx4090"}
+    assert earlier_kinds([USUAL_4090, LARGE_4090]) == {A: "gpu_rtx4090", B: "gpu_rtx4090_48gb"}
+    assert earlier_kinds([Gpu(A, "NVIDIA X1 MIG 1g.24gb-me", "0:0", 24192)]) == {A: "gpu_x1_mig_1g_24gb_me"}
+
+
+def test_only_the_large_rebuilt_cards_and_one_profile_have_new_names():
+    changed = {
+        kind
+        for kind, reports in KINDS.items()
+        for name, mib in reports
+        if earlier_kinds([Gpu(A, name, "0", mib)])[A] != kind
+    }
+    assert changed == {"gpu_rtx4090_48gb", "gpu_rtx2080_ti_22gb", "gpu_rtx_pro_6000_mig_1g_24gb_no_me"}
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("NVIDIA GeForce RTX 4060 Ti", "gpu_rtx4060_ti assumes the 8 GB card"),
+        ("NVIDIA GeForce RTX 4090", "gpu_rtx4090 assumes the 24 GB card"),
+        ("Graphics Device", "could be any model"),
+    ],
+)
+def test_a_listing_is_not_enough_where_the_size_decides_the_kind(name, words):
+    listing = f"GPU 0: {name} (UUID: {A})\nGPU 1: NVIDIA L4 (UUID: {B})"
+    (warning,) = size_warnings(smi.parse(listing, "f").gpus).values()
+    assert words in warning.message and "memory.total" in warning.fix
+
+
+def xml_report(mig="N/A"):
+    cards = "".join(
+        f"<gpu><product_name>{name}</product_name><uuid>{uuid}</uuid><minor_number>{minor}</minor_number>\n"
+        f"<mig_mode><current_mig>{mig}</current_mig></mig_mode><bar1_memory_usage><total>256 MiB</total>"
+        f"</bar1_memory_usage><fb_memory_usage><total>{memory}</total></fb_memory_usage></gpu>\n"
+        for name, uuid, minor, memory in (("Tesla T4", A, 3, "15360 MiB"), ("NVIDIA L4", B, "N/A", "N/A"))
+    )
+    versions = "<driver_version>550.54.15</driver_version><cuda_version>12.4</cuda_version>"
+    head = '<?xml version="1.0" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v12.dtd">\n'
+    return f"{head}<nvidia_smi_log>{versions}{cards}</nvidia_smi_log>\n"
+
+
+def test_the_xml_report_also_gives_minors_and_the_cuda_version():
+    inventory = smi.parse(f"$ nvidia-smi -q -x\n{xml_report()}$ ", "f")
+    assert inventory.gpus == [Gpu(A, "Tesla T4", "0", 15360, minor=3), Gpu(B, "NVIDIA L4", "1")]
+    assert (inventory.driver, inventory.cuda) == ("550.54.15", "12.4")
+
+
+def test_the_suggested_query_shows_a_card_in_mig_mode():
+    with pytest.raises(SwarmhookError) as refusal:
+        smi.parse("", "f")
+    fields = re.search(r"--query-gpu=(\S+)", refusal.value.problem.fix)[1].split(",")
+    values = {"index": "0", "name": "NVIDIA A30", "uuid": A, "memory.total": "24576", "mig.mode.current": "Enabled"}
+    row = ", ".join(values[field] for field in fields)
+    for saved in (f"{', '.join(fields)}\n{row}", row):
+        with pytest.raises(SwarmhookError, match="in MIG mode"):
+            smi.parse(saved, "f")
+        assert [gpu.name for gpu in smi.parse(saved.replace("Enabled", "Disabled"), "f").usable] == ["NVIDIA A30"]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +141,15 @@ def test_an_unforeseen_second_size_gets_its_own_kind():
         (f"GPU Name,GPU UUID,Memory Total (MiB)\nTesla T4,{A},15360\nNVIDIA L4,{B},23034\n", 15360),
         (f"0, {A}, Tesla T4, 15360\n1, {B}, NVIDIA L4, 23034\n", 15360),
         (f"Tesla T4\t{A}\nNVIDIA L4\t{B}\n", None),
+        (f"Enabled, Tesla T4, {A}, [Unknown Error]\nDisabled, NVIDIA L4, {B}, [N/A]\n", None),
+        (f"(base) ada@gpu1:~$ {smi.QUERY}\n0, Tesla T4, {A}\n1, NVIDIA L4, {B}\n(base) ada@gpu1:~$", None),
+        (f"[root@gpu1 ~]# nvidia-smi -L\nGPU 0: Tesla T4 (UUID: {A})\nGPU 1: NVIDIA L4 (UUID: {B})\n", None),
+        pytest.param(
+            f"{'clocks.applications.graphics [MHz], ' * 300}name, uuid\n"
+            f"{'585 MHz, ' * 300}Tesla T4, {A}\n{'[N/A], ' * 300}NVIDIA L4, {B}\n",
+            None,
+            id="every field",
+        ),
     ],
 )
 def test_inventories(text, memory):
@@ -82,6 +168,11 @@ def test_inventories(text, memory):
         (f"T4, {A}\nT4, {A}", "twice"),
         (f"name, uuid, memory.total\nT4, {A}, lots", "'lots'"),
         (f"name, uuid, mig.mode.current\nA100, {A}, Enabled", "nvidia-smi -L"),
+        (f"GPU 0: A100 (UUID: {A})\n  MIG Device 0: (UUID: MIG-{A}/1/0)", "line 2: the profile of MIG device 0 is"),
+        ("+---+\n| NVIDIA-SMI 550.54.15   Driver Version: 550.54.15 |", "report for people"),
+        pytest.param("x" * (smi.LONGEST_LINE + 1), "line 1 is longer than the limit", id="long line"),
+        pytest.param(xml_report(mig="Enabled"), "GPU 0: this card is in MIG mode", id="XML with MIG"),
+        pytest.param(xml_report()[:-30], "not complete XML", id="XML cut short"),
     ],
 )
 def test_bad_inventories(text, words):
