@@ -1,7 +1,6 @@
 """Editing config.toml while its comments and other keys stay."""
 
 import re
-from dataclasses import asdict
 from typing import Any
 
 import tomlkit
@@ -69,11 +68,10 @@ class ConfigEditor:
     def remember(self, old: Choices, new: Choices) -> None:
         if old == new:
             return
-        self.set((TABLE, "format"), settings.FORMAT)
-        previous, defaults = asdict(old), asdict(Choices())
-        for name, value in asdict(new).items():
-            if value != previous[name]:
-                self.set((TABLE, name.replace("_", "-")), None if value == defaults[name] else value)
+        previous = settings.stored(old)
+        for key, value in settings.stored(new).items():
+            if key == "format" or value != previous[key]:
+                self.set((TABLE, key), value)
 
     def result(self) -> str:
         if not self._edited:

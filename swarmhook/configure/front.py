@@ -19,9 +19,9 @@ _ANY_UUID = f'{ids.VARIABLE_PREFIX}[^="]*=(GPU|MIG)-'
 
 def render(path: str, settings: RuntimeSettings, runc: str, python: str = "", launcher: str = "") -> bytes:
     """The script for `path`, calling this installation unless another is named."""
-    other_names = [f"{name}=" for name in settings["listed"] if not name.startswith(ids.VARIABLE_PREFIX)]
+    other_names = [f"{name}=" for name in settings["gpu_variables"] if not name.startswith(ids.VARIABLE_PREFIX)]
     mentions = [*_MENTIONS, *_UUID_VALUES, *settings["annotation_prefixes"], *other_names]
-    listed = (re.sub(r"[^\w-]", ".", name) + "=" for name in settings["listed"])
+    listed = (re.sub(r"[^\w-]", ".", name) + "=" for name in settings["gpu_variables"])
     values = {
         "PYTHON": shlex.quote(python or sys.executable),
         "LAUNCHER": shlex.quote(launcher or paths.LAUNCHER),

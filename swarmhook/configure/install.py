@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from swarmhook.engine import resources
 from swarmhook.engine.daemon_json import RESOURCES, RESOURCES_MISSPELT, RUNTIME_NAME, DaemonJson
 from swarmhook.node import settings
 from swarmhook.node.advertised import advertised_gpus, doubts
-from swarmhook.node.settings import HOOK_TABLE, OUR_KEY, RUNTIME_TABLE, Choices, Settings
+from swarmhook.node.settings import HOOK_TABLE, OUR_KEY, RUNTIME_TABLE, Choices, Original, Settings
 from swarmhook.nvidia.gpus import Inventory
 from swarmhook.runtime import decide, ids, paths, programs
 from swarmhook.runtime.errors import SwarmhookError, quoted
@@ -32,12 +31,14 @@ def plan(node: Node, inventory: Inventory, flags: options.Options) -> Plan:
     config_name = node.root + paths.CONFIG
     editor = ConfigEditor(node.text(paths.CONFIG), config_name)
     old, daemon = settings.parse(editor.result(), config_name), node.daemon()
+    if old.faults:
+        raise old.faults[0].error()
     entries = [*daemon.resources, *(daemon.data.get(RESOURCES_MISSPELT) or ())]
     advertised = advertised_gpus(entries, inventory, old)
     foreign = [entry for entry in entries if resources.kind_of(entry) not in advertised]
 
     choices = options.apply(flags, old.choices, inventory, advertised)
-    choices = replace(choices, before=_before(old, choices, daemon, list(advertised)))
+    choices = replace(choices, original=_original(old, choices, daemon, list(advertised)))
     kinds = layout.arrange(inventory, advertised, old.choices, choices)
     _check_kinds(kinds, list(advertised), foreign, flags)
 
@@ -65,7 +66,7 @@ def plan(node: Node, inventory: Inventory, flags: options.Options) -> Plan:
 
     notes = [*editor.repairs, *layout.remarks(kinds, inventory, advertised)]
     notes += [f"{config_name} has the unknown key {quoted(key)} under [swarmhook]" for key in new.unknown_keys()]
-    notes += ["; ".join(settings.describe_stray(path)) for path in new.stray_choices()]
+    notes += [str(settings.describe_stray(path)) for path in new.stray_choices()]
     notes += ["; ".join(doubt) for doubt in doubts(entries, advertised)]
     script = paths.HOOK_FRONT if choices.hook else paths.RUNTIME_FRONT
     # Each file goes before the one that relies on it, and the hook stays until the wrapper can take over.
@@ -113,30 +114,27 @@ def _takeover_warnings(daemon: DaemonJson, config: Settings, runc: str) -> Itera
         yield "a CUDA image that reserves nothing will now see every GPU; --unreserved deny prevents that"
 
 
-def _before(old: Settings, choices: Choices, daemon: DaemonJson, advertised: list[str]) -> dict[str, Any]:
-    before = dict(old.choices.before) or {
-        "default-runtime": "",
-        "kinds": advertised,
-        "variables": ",".join(settings.variables_in(old.data.get(OUR_KEY, ""))),
-    }
+def _original(old: Settings, choices: Choices, daemon: DaemonJson, advertised: list[str]) -> Original:
+    variables = ",".join(settings.variables_in(old.data.get(OUR_KEY, "")))
+    original = old.choices.original or Original(kinds=advertised, variables=variables)
     if not default_is_our_doing(daemon, old.choices):
-        before["default-runtime"] = daemon.default_runtime
+        original = replace(original, default_runtime=daemon.default_runtime)
     if not choices.hook:
-        before = {key: value for key, value in before.items() if key not in ("mode", "hook-path")}
-    elif old.hook_path != paths.HOOK_FRONT:
-        before.setdefault("mode", old.data.get(RUNTIME_TABLE, {}).get("mode", ""))
-        before["hook-path"] = old.hook_path
-    if choices.hook and NVIDIA_NAME not in daemon.runtimes:
-        before["added-runtime"] = NVIDIA_NAME
-    return before
+        return replace(original, mode=None, hook_path=None)
+    if old.hook_path != paths.HOOK_FRONT:
+        mode = old.data.get(RUNTIME_TABLE, {}).get("mode", "") if original.mode is None else original.mode
+        original = replace(original, mode=mode, hook_path=old.hook_path)
+    if NVIDIA_NAME not in daemon.runtimes:
+        original = replace(original, added_runtime=NVIDIA_NAME)
+    return original
 
 
 def restore_hook_settings(editor: ConfigEditor, choices: Choices) -> None:
     if editor.get(*_HOOK_PATH) != paths.HOOK_FRONT:
         return
-    editor.set(_HOOK_PATH, choices.before.get("hook-path") or None)
+    editor.set(_HOOK_PATH, (choices.original or Original()).hook_path or None)
     if editor.get(*_MODE) == "legacy":
-        editor.set(_MODE, choices.before.get("mode") or None)
+        editor.set(_MODE, (choices.original or Original()).mode or None)
     for table in (HOOK_TABLE, RUNTIME_TABLE):
         if editor.get(table) == {}:
             editor.set((table,), None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from swarmhook.node.advertised import Advertised
-from swarmhook.node.settings import Choices
+from swarmhook.node.settings import Choices, Original, Share
 from swarmhook.nvidia.gpus import Gpu, Inventory
 from swarmhook.nvidia.kinds import USUAL_SIZES, hints_at, model_kinds, sounds_like_a_model
 from swarmhook.runtime import ids
@@ -34,7 +34,9 @@ def arrange(inventory: Inventory, advertised: dict[str, Advertised], old: Choice
     # A name given to particular GPUs is not adopted by others, nor kept once it is taken back.
     private = {*old.kinds.values(), *choices.kinds.values()}
     present = {kind: set(ids.gpus_of(entry.units)) for kind, entry in advertised.items()}
-    shared = [kind for kind in dict.fromkeys([*advertised, *choices.before.get("kinds", ())]) if kind not in private]
+    shared = [
+        kind for kind in dict.fromkeys([*advertised, *(choices.original or Original()).kinds]) if kind not in private
+    ]
 
     def adopted(gpu: Gpu) -> tuple[str, ...]:
         renamed = old.rename_of(gpu.uuid, models[gpu.uuid])
@@ -60,7 +62,7 @@ def arrange(inventory: Inventory, advertised: dict[str, Advertised], old: Choice
         for kind in () if gpu in excluded else kinds_of(gpu):
             members.setdefault(kind, []).append(gpu)
     return {
-        kind: Kind(gpus, choices.shares.get(kind) or choices.share or _present_slots(advertised.get(kind)))
+        kind: Kind(gpus, (choices.share_of(kind) or Share()).slots or _present_slots(advertised.get(kind)))
         for kind, gpus in members.items()
         if gpus
     }

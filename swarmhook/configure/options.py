@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 from swarmhook.node.advertised import Advertised
-from swarmhook.node.settings import Choices
+from swarmhook.node.settings import Choices, Share
 from swarmhook.nvidia.gpus import Gpu, Inventory
 from swarmhook.nvidia.kinds import model_kinds
 from swarmhook.runtime import ids
 from swarmhook.runtime.errors import SwarmhookError, quoted
+from swarmhook.runtime.shapes import Unreserved
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Options:
     """None, or empty, where a flag was not given."""
 
     hook: bool | None = None
-    unreserved: str | None = None
+    unreserved: Unreserved | None = None
     by_model: bool | None = None
     kind: str = ""
     renames: tuple[tuple[str, str], ...] = ()  # an empty name takes a rename back
@@ -50,8 +51,8 @@ def apply(options: Options, old: Choices, inventory: Inventory, advertised: dict
         kind=options.kind if starts_afresh else old.kind,
         kinds={key: name for key, name in kinds.items() if name},
         exclude=_excluded(options, old.exclude, selector),
-        share=options.share or old.share,
-        shares={**shares, **dict(options.shares)},
+        share=Share(options.share) if options.share else old.share,
+        shares={**shares, **{kind: Share(slots) for kind, slots in options.shares}},
     )
 
 

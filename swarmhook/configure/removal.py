@@ -5,7 +5,7 @@ import os
 from swarmhook.engine import resources
 from swarmhook.engine.daemon_json import RESOURCES, RUNTIME_NAME, DaemonJson
 from swarmhook.node import settings
-from swarmhook.node.settings import OUR_KEY, TABLE, Settings
+from swarmhook.node.settings import OUR_KEY, TABLE, Original, Settings
 from swarmhook.runtime import ids, paths
 
 from . import validate
@@ -19,11 +19,11 @@ _BOOT_UNIT_LINK = "/etc/systemd/system/multi-user.target.wants/swarmhook-refresh
 def plan(node: Node) -> Plan:
     editor = ConfigEditor(node.text(paths.CONFIG), node.root + paths.CONFIG)
     config, daemon = settings.parse(editor.result(), node.root + paths.CONFIG), node.daemon()
-    before = config.choices.before
+    original = config.choices.original or Original()
     notes = []
 
     runtimes = dict(daemon.runtimes)
-    for name in (name for name in (RUNTIME_NAME, before.get("added-runtime", "")) if name in runtimes):
+    for name in (name for name in (RUNTIME_NAME, original.added_runtime) if name in runtimes):
         # Swarm replaces its tasks' containers; others would never start again.
         if containers := node.containers_of(name, with_tasks=False):
             notes.append(
@@ -34,7 +34,7 @@ def plan(node: Node) -> Plan:
             del runtimes[name]
     default = daemon.default_runtime
     if default_is_our_doing(daemon, config.choices):
-        default = before.get("default-runtime", "")
+        default = original.default_runtime
     if default not in runtimes and default != "runc" and "." not in default:
         default = ""  # dockerd does not start with a default that is not defined
     if validate.is_uninstalled(node, runtimes.get(default, {})):
@@ -53,8 +53,8 @@ def plan(node: Node) -> Plan:
     changes = node.text_change(node.daemon_path, edited.source)
     if TABLE in config.data:
         restore_hook_settings(editor, config.choices)
-        if before:
-            editor.set((OUR_KEY,), before.get("variables") or None)
+        if config.choices.original:
+            editor.set((OUR_KEY,), original.variables or None)
         editor.set((TABLE,), None)
         changes += node.text_change(paths.CONFIG, editor.result())
 
@@ -70,14 +70,14 @@ def plan(node: Node) -> Plan:
 
 def _resources_to_keep(daemon: DaemonJson, config: Settings) -> list[str]:
     """Adopted kinds stay, repaired, but without the slots that only swarmhook can read."""
-    if not config.choices.before:
+    if not config.choices.original:
         return daemon.resources
     kept = []
     for entry in daemon.resources:
         kind = resources.kind_of(entry)
-        if kind in config.choices.before.get("kinds", ()):
+        if kind in config.choices.original.kinds:
             if ids.gpu_of(entry) not in kept:
                 kept.append(ids.gpu_of(entry))
-        elif ids.variable_of(kind) not in config.runtime["listed"]:
+        elif ids.variable_of(kind) not in config.runtime["gpu_variables"]:
             kept.append(entry)
     return kept

@@ -21,7 +21,8 @@ def settings(facts: Facts) -> Iterator[Finding]:
         problem = f"{key} sits inside [{'.'.join(tables)}] in {paths.CONFIG}, where nothing reads it"
         yield Finding("fail", problem, f"move it above the first table, or {CONFIGURE}")
     for path in config.stray_choices():
-        yield Finding("fail", *describe_stray(path))
+        stray = describe_stray(path)
+        yield Finding("fail", stray.message, stray.fix)
     for key, nearest in config.unknown_keys().items():
         fix = f"rename it to {nearest}" if nearest else f"remove it; the keys are {', '.join(OUR_KEYS)}"
         yield Finding("fail", f"{paths.CONFIG} has the unknown key {quoted(key)} under [swarmhook]", fix)
@@ -50,7 +51,7 @@ def variables(facts: Facts) -> Iterator[Finding]:
     inventory = facts.inventory() if facts.inventory.works else Inventory([])
     advertised = advertised_gpus(facts.daemon().resources, inventory, config)
     for kind in advertised:
-        if ids.variable_of(kind) not in config.runtime["listed"]:
+        if ids.variable_of(kind) not in config.runtime["gpu_variables"]:
             problem = f"{kind} is advertised but {ids.variable_of(kind)} is not in swarm-resources, so its tasks fail"
             yield Finding("fail", problem, CONFIGURE)
     for problem, fix in doubts(facts.daemon().resources, advertised) if inventory.gpus else ():

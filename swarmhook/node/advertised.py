@@ -28,7 +28,7 @@ def advertised_gpus(entries: list[str], inventory: Inventory, settings: Settings
     found = {}
     for kind, values in group(entries).items():
         count = count_in(values)
-        by_name = ids.variable_of(kind) in settings.runtime["listed"] or any(
+        by_name = ids.variable_of(kind) in settings.runtime["gpu_variables"] or any(
             kind.lower() == model or (count and hints_at(kind, model)) for model in models.values()
         )
         by_value = any(ids.looks_like_gpu(value) or ids.gpu_of(value) in models for value in values)
@@ -69,7 +69,7 @@ def _countable(kind: str, inventory: Inventory, settings: Settings, *, is_advert
         means_any = is_one_model or not sounds_like_a_model(kind)
     else:
         means_any = ids.is_generic_kind(kind) or (is_one_model and not sounds_like_a_model(kind))
-    is_hand_made = is_advertised or kind.upper() in map(str.upper, choices.before.get("kinds", ()))
+    is_hand_made = is_advertised or kind.upper() in map(str.upper, choices.original.kinds if choices.original else ())
 
     meanings = (
         [gpu for gpu in usable if choices.kind_for(gpu.uuid, models[gpu.uuid]).upper() == kind.upper()],
@@ -98,7 +98,7 @@ def pools(advertised: dict[str, Advertised], inventory: Inventory, settings: Set
     for kind, entry in advertised.items():
         pool = found.setdefault(ids.variable_of(kind), [])
         pool[:] = dict.fromkeys([*pool, *(unit for unit in entry.units if ids.gpu_of(unit) not in excluded)])
-    for variable in settings.runtime["listed"]:
+    for variable in settings.runtime["gpu_variables"]:
         if variable not in found:
             kind = variable.removeprefix(ids.VARIABLE_PREFIX)
             found[variable] = _countable(kind, inventory, settings, is_advertised=False)

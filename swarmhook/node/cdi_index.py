@@ -25,7 +25,7 @@ def spec_files(root: str, folder: str) -> list[str]:
 class Registry:
     def __init__(self, root: str, settings: Settings) -> None:
         self._root = root
-        self._kinds = list(dict.fromkeys([settings.cdi_kind, _NVIDIA_KIND]))
+        self._kinds = list(dict.fromkeys([settings.runtime["cdi_kind"], _NVIDIA_KIND]))
         self._broken: list[str] = []
         # Highest priority first: the last folder wins.
         self._levels = [list(self._read(folder)) for folder in reversed(list(dict.fromkeys(settings.spec_dirs)))]

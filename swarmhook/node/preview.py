@@ -27,7 +27,7 @@ def preview(root: str, bundle: str) -> Preview:
     document = spec.load(path)
     before = spec.environment(document)
     known = snapshot.build(root)
-    asked = {variable: before[variable] for variable in known["settings"]["listed"] if variable in before}
+    asked = {variable: before[variable] for variable in known["settings"]["gpu_variables"] if variable in before}
     try:
         if requests := read_requests(before, known):
             holdings = LeaseBook(root).held_by_others(os.path.dirname(os.path.realpath(path)))

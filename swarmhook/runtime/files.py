@@ -51,8 +51,10 @@ def make_folder(path: str, mode: int = 0o755) -> None:
     os.chmod(path, mode)
 
 
-def replace(path: str, data: bytes, mode: int = 0o644, owner: tuple[int, int] | None = None) -> None:
-    """Swap in new content. There is no fsync: nothing written this way matters after a reboot."""
+def replace(
+    path: str, data: bytes, mode: int = 0o644, owner: tuple[int, int] | None = None, durable: bool = False
+) -> None:
+    """Swap in new content. Only what is `durable` is synced, and so sure to survive a power cut."""
     temporary = f"{path}.{os.getpid()}.new"
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
@@ -60,10 +62,23 @@ def replace(path: str, data: bytes, mode: int = 0o644, owner: tuple[int, int] | 
                 os.fchown(file.fileno(), *owner)
             os.fchmod(file.fileno(), mode)
             file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(temporary, path)
+        if durable:
+            sync_folder_of(path)
     except OSError as error:
         remove(temporary)
         raise write_error(path, error) from error
+
+
+def sync_folder_of(path: str) -> None:
+    descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def append_to_log(path: str, entry: bytes, mode: int, limit: int) -> bool:

@@ -22,21 +22,25 @@ def _trusting_config(root: str) -> str:
 
 def write_trusting_config(root: str, settings: RuntimeSettings) -> None:
     """A hardened toolkit ignores NVIDIA_VISIBLE_DEVICES. For a spec that we wrote, it reads this copy instead."""
-    if settings["trusting_config"]:
+    if settings["config_without_hardening"]:
         path = _trusting_config(root)
         files.make_folder(os.path.dirname(path))
-        files.replace(path, settings["trusting_config"].encode(), 0o600)
+        files.replace(path, settings["config_without_hardening"].encode(), 0o600)
 
 
 def hook_arguments(root: str, settings: RuntimeSettings) -> list[str]:
-    return ["-config", _trusting_config(root), "prestart"] if settings["trusting_config"] else ["prestart"]
+    return ["-config", _trusting_config(root), "prestart"] if settings["config_without_hardening"] else ["prestart"]
 
 
 def prepare(
     spec: Json, gpus: list[str], root: str, settings: RuntimeSettings, verb: str, cdi_problem: str
 ) -> dict[str, str]:
     """Edit the spec for NVIDIA's runtime, and return what to add to its environment."""
-    mode, prefixes, hardened = settings["mode"], settings["annotation_prefixes"], bool(settings["trusting_config"])
+    mode, prefixes, hardened = (
+        settings["mode"],
+        settings["annotation_prefixes"],
+        bool(settings["config_without_hardening"]),
+    )
 
     # Its hook reads no annotations, and the runtime itself acts on `create` alone.
     hook = (hardened or verb != "create") and mode in _HOOK_MODES and programs.nvidia_hook(settings["nvidia_hook"])

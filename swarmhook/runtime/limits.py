@@ -13,6 +13,7 @@ CDI_SPEC = 2 * MIB
 STACK_FILE = 1 * MIB
 INVENTORY = 1 * MIB
 SYSTEMD_FILE = 128 * KIB
+STATE_FILE = 1 * MIB
 
 NESTING = 64
 YAML_VALUES = 500_000  # counted with every alias expanded

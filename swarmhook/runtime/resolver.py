@@ -23,7 +23,7 @@ class Request:
 
 
 def read_requests(env: dict[str, str], snapshot: Snapshot) -> list[Request]:
-    listed = snapshot["settings"]["listed"]
+    listed = snapshot["settings"]["gpu_variables"]
     for variable, value in env.items():
         if variable not in listed and _means_gpus(variable, value, snapshot):
             if snapshot["settings_error"]:
@@ -45,7 +45,7 @@ def _means_gpus(variable: str, value: str, snapshot: Snapshot) -> bool:
 
 def _unlisted(variable: str, value: str, snapshot: Snapshot) -> SwarmhookError:
     problem = f"{brief(variable)}={brief(value)} asks for a GPU but is not listed in swarm-resources in {paths.CONFIG}"
-    usable = [name for name in snapshot["settings"]["listed"] if snapshot["pools"].get(name)]
+    usable = [name for name in snapshot["settings"]["gpu_variables"] if snapshot["pools"].get(name)]
     if usable and variable not in snapshot["pools"]:
         return SwarmhookError(problem, f"add it there, or use one that this node has: {', '.join(usable)}")
     return SwarmhookError(problem, "add it there, or run 'swarmhook configure' on this node")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 OPT_OUT = "SWARMHOOK_UNRESERVED"
+PLACEHOLDER = "SWARMHOOK_PLACEHOLDER"
 NVIDIA_HOOK_NAMES = ("nvidia-container-runtime-hook", "nvidia-container-toolkit")
 DEVICE_MOUNTS = "/var/run/nvidia-container-devices"
 

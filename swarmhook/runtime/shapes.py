@@ -1,22 +1,29 @@
 """The plain values that the create path works on. Import this only for type checking: it loads `typing`."""
 
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 Json = dict[str, Any]
+Unreserved = Literal["allow", "deny", "deny-all"]
+Inject = Literal["auto", "cdi", "nvidia"]
+State = Literal["ready", "excluded", "cordoned", "failed", "partitioned"]
+Event = Literal["reassigned", "refused", "warning", "denied", "cordoned", "uncordoned", "failed", "recovered", "xid"]
 
 
 class RuntimeSettings(TypedDict):
-    listed: list[str]
-    unreserved: str
-    inject: str
-    mode: str
+    gpu_variables: list[str]  # under either swarm key
+    nvidia_variables: list[str]  # those of them that NVIDIA's runtime reads too
+    unreserved: Unreserved
+    inject: Inject
+    mode: str  # the toolkit's, which may gain new values
     runtimes: list[str]
     nvidia_hook: str
+    cdi_kind: str
     annotation_prefixes: list[str]
+    injection_keys: list[str]  # keys that only NVIDIA's runtime can honour
     accepts_mounts: bool
     disable_require: bool
-    # On a hardened node, config.toml with the hardening lifted; otherwise empty.
-    trusting_config: str
+    hardened: bool  # the toolkit ignores NVIDIA_VISIBLE_DEVICES in unprivileged containers
+    config_without_hardening: str
 
 
 class GpuFacts(TypedDict):

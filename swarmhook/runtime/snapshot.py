@@ -40,16 +40,20 @@ def stamp(path: str) -> object:
 
 def default_settings() -> RuntimeSettings:
     return {
-        "listed": [],
+        "gpu_variables": [],
+        "nvidia_variables": [],
         "unreserved": "allow",
         "inject": "auto",
         "mode": "auto",
         "runtimes": ["runc", "crun"],
         "nvidia_hook": "nvidia-container-runtime-hook",
+        "cdi_kind": "nvidia.com/gpu",
         "annotation_prefixes": ["cdi.k8s.io/"],
+        "injection_keys": [],
         "accepts_mounts": False,
         "disable_require": False,
-        "trusting_config": "",
+        "hardened": False,
+        "config_without_hardening": "",
     }
 
 

@@ -32,7 +32,7 @@ def test_the_fast_json_agrees_with_the_standard_one(value):
 def test_any_spec_gets_a_known_gpu_or_a_one_line_refusal(env, field, value):
     known = snapshot.empty()
     known.update(cuda="12.4", driver="550", gpus={A: {"brand": "tesla", "arch": "7.5", "partitioned": False}})
-    known["settings"]["listed"], known["pools"] = ["DOCKER_RESOURCE_GPU"], {"DOCKER_RESOURCE_GPU": [A]}
+    known["settings"]["gpu_variables"], known["pools"] = ["DOCKER_RESOURCE_GPU"], {"DOCKER_RESOURCE_GPU": [A]}
     edits = {"deviceNodes": [{"path": "/dev/null"}], "mounts": [{"hostPath": "/", "containerPath": "/x"}]}
     known["cdi"].update(devices={A: {"file": "f", "edits": edits}}, common={"f": {}})
     try:
