@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from swarmhook.runtime.programs import STANDARD_FOLDERS
 
-from .support import gpus
+from .support import gpus, skips
 from .support.machine import NVIDIA_HOOK, NVIDIA_RUNTIME, Machine
 
 _SHARED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -17,8 +17,8 @@ settings.load_profile("quick")
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"no test may be skipped in CI: {report.longrepr[2]}"
+    if report.skipped and skips.is_forbidden(reason := str(report.longrepr)):
+        report.outcome, report.longrepr = "failed", f"{skips.VARIABLE} is set, and this test was skipped: {reason}"
     return report
 
 

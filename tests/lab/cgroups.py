@@ -1,30 +1,58 @@
-"""A node's own branch of every cgroup hierarchy, so that Docker, podman and Slurm never work in the machine's."""
+"""A node's own branch of the machine's cgroups, so that systemd, Docker and Slurm never work in the machine's."""
 
 import shlex
 import subprocess
 from pathlib import Path
 
+from . import device_filter
+from .driver import MAJORS
+
+UNIFIED = ""  # the name of the cgroup v2 hierarchy in /proc/self/cgroup
+
+
+def hierarchies():
+    """This process's folder in each hierarchy that is mounted."""
+    mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
+    found = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, name, ours = line.split(":", 2)
+        for _, top, filesystem, options, *_ in mounts:
+            if name == UNIFIED:
+                matches = filesystem == "cgroup2"
+            else:
+                matches = filesystem == "cgroup" and set(name.split(",")) <= set(options.split(","))
+            if matches and Path(top + ours).exists():
+                found[name] = Path(top + ours)
+    return found
+
 
 class Cgroups:
-    def __init__(self, name):
-        self._folders = []
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controller, ours = line.split(":", 2)
-            parent = Path("/sys/fs/cgroup", controller.removeprefix("name=") or "unified", ours.lstrip("/"))
-            if not parent.exists():
-                continue
-            folder = parent / name
+    def __init__(self, name, version):
+        wanted = {key: parent for key, parent in hierarchies().items() if version == 1 or key == UNIFIED}
+        self._folders = {key: parent / name for key, parent in wanted.items()}
+        for key, folder in self._folders.items():
             folder.mkdir()
-            self._folders.append(folder)
-            if controller == "cpuset":  # a new one has no processor and no memory
+            if key == "cpuset":  # a new one has no processor and no memory
                 for setting in ("cpuset.cpus", "cpuset.mems"):
-                    (folder / setting).write_text((parent / setting).read_text())
+                    (folder / setting).write_text((folder.parent / setting).read_text())
+        # This holds for everything below, privileged containers too: no disk, memory or console of the machine.
+        simulated = [(major, device_filter.ANY) for major in MAJORS]
+        device_filter.allow_only(self._folders[UNIFIED], [*device_filter.HARMLESS, *simulated])
 
-    def command(self, *words):
-        """The same command, run inside these cgroups."""
-        joins = (f"echo 0 >{shlex.quote(str(folder / 'cgroup.procs'))}" for folder in self._folders)
-        return ["sh", "-ec", "; ".join([*joins, 'exec "$@"']), "sh", *words]
+    def at_the_top(self, *words):
+        """The same command, run in these cgroups."""
+        return _inside(self._folders.values(), words)
+
+    def beside_systemd(self, *words):
+        """Once systemd runs, the top of its hierarchies may hold no process."""
+        managed = (UNIFIED, "name=systemd")
+        return _inside([path / "init.scope" if key in managed else path for key, path in self._folders.items()], words)
 
     def remove(self):
-        for folder in self._folders:
+        for folder in self._folders.values():
             subprocess.run(["find", folder, "-depth", "-type", "d", "-delete"], stderr=subprocess.DEVNULL)
+
+
+def _inside(folders, words):
+    joins = (f"echo 0 >{shlex.quote(str(folder / 'cgroup.procs'))}" for folder in folders)
+    return ["sh", "-ec", "; ".join([*joins, 'exec "$@"']), "sh", *map(str, words)]

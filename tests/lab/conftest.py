@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from ..support import skips
 from . import supplies
 from .swarm import Swarm, hosts
 
@@ -19,13 +20,15 @@ def require(*programs):
 
 
 class Lab(ExitStack):
-    def bare(self, **cards_by_name):
+    def bare(self, cgroup_v1=False, **cards_by_name):
         require()
-        return self.enter_context(hosts(**cards_by_name))
+        if cgroup_v1 and not supplies.has_cgroup_v1():
+            pytest.skip(f"{skips.CANNOT_BE_HAD}: a cgroup v1 node needs a machine that was booted with cgroup v1")
+        return self.enter_context(hosts(cgroup_v1, **cards_by_name))
 
-    def nodes(self, configure="", **cards_by_name):
+    def nodes(self, configure="", cgroup_v1=False, **cards_by_name):
         """With swarmhook and the stand-in toolkit installed, and configured unless that is None."""
-        nodes = self.bare(**cards_by_name)
+        nodes = self.bare(cgroup_v1, **cards_by_name)
         for node in nodes:
             node.install_swarmhook()
             node.install_toolkit()
@@ -33,8 +36,13 @@ class Lab(ExitStack):
                 node.run(f"swarmhook configure {configure}")
         return nodes
 
-    def swarm(self, configure="", **cards_by_name):
-        return Swarm(self.nodes(configure, **cards_by_name))
+    def swarm(self, configure="", managers=1, cgroup_v1=False, **cards_by_name):
+        return Swarm(self.nodes(configure, cgroup_v1, **cards_by_name), managers)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def nodes_see_temporary_folders(tmp_path_factory):
+    supplies.VISIBLE.add(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture
@@ -52,7 +60,7 @@ def module_lab():
 @pytest.fixture
 def swarm(module_swarm):
     """The module's own swarm, put back as it was after each test."""
-    saved = "/etc/nvidia-container-runtime /etc/docker /run/cdi /etc/simulated-gpus /usr/local/libexec/swarmhook"
+    saved = "/etc/nvidia-container-runtime /etc/docker /run/cdi /etc/simulated-gpus* /usr/local/libexec/swarmhook"
     for node in module_swarm.nodes:
         node.run(f"tar -cPf /run/saved.tar --ignore-failed-read {saved}")
     yield module_swarm

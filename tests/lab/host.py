@@ -1,45 +1,44 @@
-"""One lab node: a real dockerd in its own network, mount, PID, UTS and cgroup namespaces."""
+"""One lab node: real systemd and real Docker, with simulated GPUs."""
 
+import io
 import json
-import os
 import shlex
-import signal
-import subprocess
-import time
-from pathlib import Path
+import sys
+
+from ruamel.yaml import YAML
 
 from swarmhook.runtime import paths
 
 from ..support import gpus
-from ..support.machine import CUDA_IMAGE, NVD, NVIDIA_HOOK, NVIDIA_RUNTIME, SCRIPTS
-from .cgroups import Cgroups
-from .supplies import ENGINE, IMAGE, PATH
+from ..support.machine import NVIDIA_HOOK, NVIDIA_RUNTIME, REPOSITORY, SCRIPTS
+from . import driver, images
+from .sandbox import Sandbox, wait_for
 
-HERE = Path(__file__).parent
-CDI_SPEC = "/run/cdi/nvidia.json"
-IMAGES = {
-    "plain": (),
-    "cuda": CUDA_IMAGE,
-    "cuda13": (f"{NVD}=all", "CUDA_VERSION=13.0.0", "NVIDIA_REQUIRE_CUDA=cuda>=13.0"),
-    "legacy": ("CUDA_VERSION=9.0.176",),
-}
-# No driver answers major 195, so a node that the cgroup allows fails with another error than a denied one.
+CDI_SPEC = "/run/cdi/nvidia.yaml"
+GPU_TABLE = "/etc/simulated-gpus"
+_TOOLKIT = f"""#!{sys.executable} -I
+import sys
+
+sys.path.insert(0, {str(REPOSITORY)!r})
+from tests.lab.toolkit import main
+
+main()
+"""
+_CDI_HOOK = '#!/bin/sh\necho "$*" >>/run/cdi-hook.calls\n'
+# No driver answers, so a node that the cgroup allows fails with another error than a denied one.
 _LOOK = """
 for minor in 0 1 2 3 4 5 6 7; do
     [ ! -c /dev/nvidia$minor ] || echo has /dev/nvidia$minor
     mknod /dev/probe$$.$minor c 195 $minor 2>/dev/null || continue
-    cat /dev/probe$$.$minor 2>&1 | grep -q 'not permitted' || echo opens /dev/nvidia$minor
+    case $( (: </dev/probe$$.$minor) 2>&1) in *"not permitted"*) ;; *) echo opens /dev/nvidia$minor ;; esac
 done
 """
-
-
-def wait_for(probe, what, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (found := probe()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(0.15)
-    return found
+_OPEN_EACH = """
+for node in /dev/nvidia* /dev/nvidia-caps/*; do
+    [ -c $node ] || continue
+    case $( (: <$node) 2>&1) in *"not permitted"*) ;; *) echo $node ;; esac
+done
+"""
 
 
 def _gpus_in(report):
@@ -49,45 +48,34 @@ def _gpus_in(report):
     return present
 
 
-class Host:
-    def __init__(self, name, folder):
-        self.name, self.folder, self.cards = name, folder, []
-        self._cgroups = Cgroups(f"{folder.parent.name}-{name}")
-        folder.mkdir()
-        settings = {"NAME": name, "FOLDER": folder, "LAB": HERE, "ENGINE": ENGINE, "NVML": gpus.nvml_folder()}
-        with (folder / "boot.log").open("w") as log:
-            self._holder = subprocess.Popen(
-                self._cgroups.command("unshare", "-nmpuCf", "--kill-child", "--mount-proc", "bash", HERE / "boot.sh"),
-                env={"PATH": PATH, **settings},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        wait_for(lambda: (folder / "booted").exists() or self._holder.poll() is not None, f"{name} to boot")
-        assert (folder / "booted").exists(), (folder / "boot.log").read_text()
-        self.pid = int(subprocess.check_output(["pgrep", "-P", str(self._holder.pid)]))
+def _as_yaml(value):
+    text, yaml = io.StringIO(), YAML()
+    yaml.indent(mapping=4, sequence=6, offset=4)
+    yaml.dump(value, text)
+    return "---\n" + text.getvalue()
 
-    def halt(self):
-        os.kill(self.pid, signal.SIGKILL)
-        self._holder.wait()
-        self._cgroups.remove()
 
-    def attempt(self, script, stdin="", seconds=300):
-        enter = ["nsenter", "-t", str(self.pid), "--net", "--mount", "--pid", "--uts", "--cgroup"]
-        env = {"PATH": PATH, "LANG": "C.UTF-8", "HOME": str(self.folder)}
-        command = self._cgroups.command(*enter, "bash", "-c", script)
-        return subprocess.run(command, input=stdin, env=env, capture_output=True, text=True, timeout=seconds)
+def _write_command(path, content):
+    return f"printf %s {shlex.quote(content)} >{path}"
 
-    def run(self, script, stdin=""):
-        done = self.attempt(script, stdin)
-        assert done.returncode == 0, f"{self.name}: {script}\n{done.stdout[-2000:]}{done.stderr[-2000:]}"
-        return done.stdout.strip()
 
-    def write(self, path, content):
-        self.run(f"mkdir -p {os.path.dirname(path)} && cat >{path}", content)
+class Host(Sandbox):
+    def __init__(self, name, folder, cgroup_version=2):
+        super().__init__(name, folder, cgroup_version)
+        self.cards = []
 
-    def read(self, path):
-        return self.run(f"cat {path}")
+    def boot(self):
+        self.power_on()
+
+        def has_booted():
+            return self.attempt("systemctl is-system-running --wait").stdout.strip() in ("running", "degraded")
+
+        wait_for(has_booted, f"the units of {self.name} to start")
+
+    def reboot(self):
+        """As after a power cut: /run, /dev and the boot id are new, and the disk is as it was."""
+        self.power_off()
+        self.boot()
 
     def prepend_config(self, line):
         self.write(paths.CONFIG, f"{line}\n{self.read(paths.CONFIG)}\n")
@@ -97,30 +85,70 @@ class Host:
         changes = {key.replace("_", "-"): value for key, value in changes.items()}
         self.write(paths.DAEMON_JSON, json.dumps({**present, **changes}))
 
-    def plug(self, cards, **driver):
-        """Make these the node's GPUs: in NVML, in /dev and in a CDI spec."""
+    def plug(self, cards, **about_driver):
+        """Make these the node's GPUs, now and after a reboot: in NVML, in /dev and in a CDI spec."""
         self.cards = cards
-        self.write("/etc/simulated-gpus", gpus.nvml_table(cards, **driver))
-        nodes = "".join(f"; mknod -m 666 /dev/nvidia{minor} c 195 {minor}" for minor in {c.minor for c in cards})
-        self.run("rm -f /dev/nvidia[0-9]*" + nodes)
-        self.write(CDI_SPEC, json.dumps(gpus.cdi_spec(cards)))
+        version = about_driver.get("driver", gpus.DRIVER)
+        script = [
+            _write_command(GPU_TABLE, gpus.nvml_table(cards, **about_driver)),
+            _write_command("/etc/lab/load-driver", driver.load_script(cards, version)),
+            "sh -e /etc/lab/load-driver",
+        ]
+        if cards:
+            script += [
+                _write_command(driver.CDI_HOOK, _CDI_HOOK),
+                f"chmod +x {driver.CDI_HOOK}",
+                _write_command("/etc/lab/nvidia.yaml", _as_yaml(driver.cdi_spec(cards, version))),
+                f"install -D -m 644 /etc/lab/nvidia.yaml {CDI_SPEC}",
+            ]
+        else:
+            script.append(f"rm -f /etc/lab/nvidia.yaml {CDI_SPEC}")
+        self.run("bash -e", "\n".join(script))
+
+    def remove_driver(self):
+        """Make it a machine that never had a GPU."""
+        self.plug([])
+        libraries = " ".join(f"{driver.LIBRARY_FOLDER}/{name}.so*" for name in driver.LIBRARIES)
+        self.run(f"rm -rf /dev/nvidia* /etc/lab/load-driver {GPU_TABLE} {libraries}")
+
+    def set_facts(self, *facts):
+        """What the driver says from now on, as in set_facts("0 lost", "1 recovery 1"). See nvml.c."""
+        path = f"{GPU_TABLE}.facts"
+        self.run(f"cat >{path}.new && mv {path}.new {path}", "".join(f"{fact}\n" for fact in facts))
+
+    def cdi_spec(self):
+        return YAML(typ="safe").load(self.read(CDI_SPEC))
+
+    def write_cdi_spec(self, spec):
+        self.write(CDI_SPEC, _as_yaml(spec))
 
     def install_swarmhook(self):
-        self.run(f"ln -sf {SCRIPTS}/swarmhook* /usr/bin/")
+        self.run(f"ln -sf {shlex.quote(str(SCRIPTS))}/swarmhook* /usr/bin/")
 
     def install_toolkit(self):
-        for name in (NVIDIA_RUNTIME, NVIDIA_HOOK):
-            self.write(f"/usr/bin/{name}", "#!/usr/bin/python3 -IS\n" + (HERE / "toolkit.py").read_text())
-            self.run(f"chmod +x /usr/bin/{name}")
+        runtime, hook = f"/usr/bin/{NVIDIA_RUNTIME}", f"/usr/bin/{NVIDIA_HOOK}"
+        self.run(f"tee {runtime} >{hook} && chmod +x {runtime} {hook}", _TOOLKIT)
 
     def start_docker(self):
-        self.run("systemctl start docker || { tail /var/log/dockerd.log; exit 1; }")
+        """Now, and at each boot."""
+        self.run("ln -sf /lib/systemd/system/docker.service /etc/systemd/system/multi-user.target.wants/")
+        self._have_docker("start")
         self.load_images()
 
+    def restart_docker(self):
+        self._have_docker("restart")
+
+    def stop_docker(self):
+        """Its socket too, which would start it again for the next client."""
+        self.run("systemctl stop docker.socket docker.service")
+
+    def _have_docker(self, verb):
+        # The unit allows three starts a minute.
+        self.attempt("systemctl reset-failed docker.service docker.socket")
+        self.run(f"systemctl {verb} docker || {{ journalctl --unit docker --lines 15 --output cat; exit 1; }}")
+
     def load_images(self):
-        for image, variables in IMAGES.items():
-            changes = [word for variable in variables for word in ("-c", f"ENV {variable}")]
-            self.run(f"docker import {shlex.join(changes)} {IMAGE} {image}")
+        self.run(f"docker load --input {images.folder()}/images.tar")
 
     def start(self, arguments):
         return self.run(f"docker run -d --stop-timeout 0 {arguments} sleep 3600")
@@ -136,6 +164,10 @@ class Host:
     def gpus_of(self, container):
         """The GPU nodes in a container, having checked that it may open those and no others."""
         return _gpus_in(self.run(f"docker exec -i {container} sh", _LOOK))
+
+    def openable_in(self, container):
+        """Each NVIDIA node that a container has and may open: cards, control nodes and MIG capabilities."""
+        return set(self.run(f"docker exec -i {container} sh", _OPEN_EACH).split())
 
     def env_of(self, container):
         entries = self.run(f"docker exec {container} cat /proc/1/environ").split("\0")

@@ -1,30 +1,61 @@
-"""What the lab needs from this machine, and the engine that it unpacks for itself."""
+"""What the lab needs from this machine, and the Docker that it runs."""
 
+import compileall
+import functools
 import os
 import shutil
 import subprocess
-import tarfile
+import sys
 from pathlib import Path
 
-from ..support.cache import CACHE
+from ..support.cache import CACHE, cached
+from ..support.machine import REPOSITORY
+from . import cgroups
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-ENGINE = CACHE / "engine"
-IMAGE = CACHE / "image.tar"
-_PROGRAMS = ("apt-get", "busybox", "cc", "ip", "iptables", "nsenter", "pgrep", "runc", "unshare")
+DOCKER_VARIABLE = "SWARMHOOK_LAB_DOCKER"
+# The folders that nodes can read, beside the system's own. Add to it before they boot.
+VISIBLE = {
+    REPOSITORY,
+    CACHE,
+    *(Path(top) for top in (sys.prefix, sys.base_prefix) if top not in ("/usr", "/usr/local")),
+}
 
+_PROGRAMS = ("busybox", "cc", "dbus-daemon", "ip", "iptables", "nsenter", "pgrep", "runc", "setpriv", "systemctl")
+_DOCKER_PROGRAMS = ("docker", "dockerd", "containerd", "containerd-shim-runc-v2")
 # Debian 12's own dockerd, 20.10, rejects running GPU tasks. Debian 13's runs on Debian 12, though its runc does not.
 _DOWNLOAD = """
 mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
-test -n "$mirror"
-mkdir -p lists/partial
+test -n "$mirror" || { echo "apt has no Debian mirror" >&2; exit 1; }
+mkdir -p programs units apt/lists/partial
+cd apt
 echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >trixie.list
 private="-qq -oDir::Etc::sourcelist=$PWD/trixie.list -oDir::Etc::sourceparts=/dev/null -oDir::State::Lists=$PWD/lists"
 private="$private -oDir::Cache=$PWD -oAPT::Sandbox::User=root"
 apt-get $private update
 apt-get $private download docker.io docker-cli docker-compose containerd
-for package in *.deb; do dpkg -x "$package" unpacked; done
+for package in *.deb; do dpkg -x "$package" .; done
+cp -L usr/libexec/docker/cli-plugins/* usr/sbin/* ../programs
+cp -Ln usr/bin/* ../programs || true
+mv usr/lib/systemd/system/* ../units
+cd .. && rm -rf apt
 """
+
+
+def _download(folder):
+    subprocess.run(["sh", "-ec", _DOWNLOAD], cwd=folder, capture_output=True, text=True, check=True)
+
+
+def docker():
+    """The folder of Docker's programs, and the folder of their units."""
+    if named := os.environ.get(DOCKER_VARIABLE):
+        return Path(named).resolve(), Path(__file__).with_name("units")
+    packages = cached("docker-from-debian-13", _download)
+    return packages / "programs", packages / "units"
+
+
+def has_cgroup_v1():
+    return "devices" in cgroups.hierarchies()
 
 
 def missing(*programs):
@@ -33,27 +64,20 @@ def missing(*programs):
         return "the lab needs root"
     if absent := [name for name in (*_PROGRAMS, *programs) if not shutil.which(name, path=PATH)]:
         return f"the lab needs {', '.join(absent)}: .ci/run installs them"
-    if ":devices:" not in Path("/proc/self/cgroup").read_text():
-        return "the lab needs cgroup v1"
-    if not ENGINE.exists():
-        downloads = CACHE / "downloads"
-        downloads.mkdir(parents=True, exist_ok=True)
-        done = subprocess.run(["sh", "-ec", _DOWNLOAD], cwd=downloads, capture_output=True, text=True)
-        if done.returncode:
-            return f"the lab could not fetch dockerd from Debian: {done.stderr.strip()}"
-        (downloads / "unpacked").rename(ENGINE)
-    if not IMAGE.exists():
-        _build_image()
+    if cgroups.UNIFIED not in cgroups.hierarchies():
+        return "the lab needs cgroup v2 to be mounted, alone or beside v1"
+    try:
+        folder, _ = docker()
+    except subprocess.CalledProcessError as error:
+        return f"the lab could not fetch Docker ({error.stderr.strip()}): set {DOCKER_VARIABLE} to a folder of it"
+    if absent := [name for name in _DOCKER_PROGRAMS if not (folder / name).exists()]:
+        return f"{DOCKER_VARIABLE} is {folder}, which lacks {', '.join(absent)}"
+    _compile()
     return None
 
 
-def _build_image():
-    busybox = shutil.which("busybox", path=PATH)
-    unfinished = IMAGE.with_suffix(".new")
-    with tarfile.open(unfinished, "w") as archive:
-        archive.add(os.path.realpath(busybox), "busybox")
-        for applet in subprocess.check_output([busybox, "--list"], text=True).split():
-            link = tarfile.TarInfo(f"bin/{applet}")
-            link.type, link.linkname = tarfile.SYMTYPE, "/busybox"
-            archive.addfile(link)
-    unfinished.rename(IMAGE)
+@functools.cache
+def _compile():
+    """Nodes cannot write to the checkout, so they would compile each module at every start."""
+    for package in ("swarmhook", "tests/lab"):
+        compileall.compile_dir(REPOSITORY / package, quiet=2)

@@ -13,17 +13,24 @@ from .host import Host, wait_for
 _NETWORK = "10.77.0"
 
 
+def on_each(nodes, action):
+    """All at once."""
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(action, nodes))
+
+
 @contextmanager
-def hosts(**cards_by_name):
+def hosts(cgroup_v1=False, **cards_by_name):
     """Nodes with GPUs and a CDI spec. Nothing is installed or running on them."""
     with ExitStack() as cleanup:
         folder = Path(tempfile.mkdtemp(prefix="swarmhook-lab-"))
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         nodes = []
-        for name, cards in cards_by_name.items():
-            nodes.append(Host(name, folder / name))
+        for name in cards_by_name:
+            nodes.append(Host(name, folder / name, cgroup_version=1 if cgroup_v1 else 2))
             cleanup.callback(nodes[-1].halt)
-            nodes[-1].plug(cards)
+        on_each(nodes, Host.boot)
+        on_each(nodes, lambda node: node.plug(cards_by_name[node.name]))
         first = nodes[0]
         first.run("ip link add eth0 type bridge")
         for number, node in enumerate(nodes, 1):
@@ -36,16 +43,16 @@ def hosts(**cards_by_name):
 
 
 class Swarm:
-    """The first node is the manager."""
+    """The first nodes are the managers. The very first is `manager`, and leads at the start."""
 
-    def __init__(self, nodes):
-        self.nodes, self.manager = nodes, nodes[0]
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(Host.start_docker, nodes))
+    def __init__(self, nodes, managers=1):
+        self.nodes, self.managers, self.manager = nodes, nodes[:managers], nodes[0]
+        on_each(nodes, Host.start_docker)
         self.manager.run(f"docker swarm init --advertise-addr {_NETWORK}.1 --dispatcher-heartbeat 3s")
-        token = self.manager.run("docker swarm join-token -q worker")
-        for worker in nodes[1:]:
-            worker.run(f"docker swarm join --token {token} {_NETWORK}.1:2377")
+        for node in nodes[1:]:
+            token = self.manager.run(f"docker swarm join-token -q {'manager' if node in self.managers else 'worker'}")
+            address = f"{_NETWORK}.{nodes.index(node) + 1}"
+            node.run(f"docker swarm join --advertise-addr {address} --token {token} {_NETWORK}.1:2377")
         self.wait_until_ready()
 
     def wait_until_ready(self):
@@ -62,7 +69,7 @@ class Swarm:
         wait_for(lambda: all(map(is_current, self.nodes)), "the nodes to be ready")
 
     def restart(self, node):
-        node.run("systemctl restart docker")
+        node.restart_docker()
         self.wait_until_ready()
 
     def service(self, name, *resources, image="cuda", options="", command="sleep 3600"):

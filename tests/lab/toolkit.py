@@ -1,6 +1,6 @@
 """Stands in for nvidia-container-runtime and its hook, by the name that it is installed under.
 
-It records each call, follows the toolkit's order of precedence, and injects device nodes alone.
+It records each call, follows the toolkit's modes and its order of precedence, and injects device nodes alone.
 """
 
 import json
@@ -8,7 +8,12 @@ import os
 import sys
 from pathlib import Path
 
-import tomllib
+from . import device_filter, driver
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 HOOK = "nvidia-container-runtime-hook"
 VERSION_FILE = Path("/etc/lab-toolkit-version")
@@ -20,10 +25,23 @@ def load_config(explicit=None):
     return tomllib.loads(path.read_text()) if path.exists() else {}
 
 
-def requested(spec, config, read_annotations):
+def annotated(spec):
+    return [value for key, value in spec.get("annotations", {}).items() if key.startswith("cdi.k8s.io/")]
+
+
+def mode_of(spec, config):
+    mode = config.get("nvidia-container-runtime", {}).get("mode", "auto")
+    if mode != "auto":
+        return mode
+    if annotated(spec):
+        return "cdi"
+    return "csv" if os.path.exists("/etc/nv_tegra_release") else "jit-cdi"
+
+
+def requested(spec, config, mode):
+    """The ids that a container asks for. The first source that names any is the only one that counts."""
     env = dict(entry.split("=", 1) for entry in spec["process"]["env"])
-    annotations = spec.get("annotations", {}) if read_annotations else {}
-    names = [value for key, value in annotations.items() if key.startswith("cdi.k8s.io/")]
+    names = annotated(spec) if mode == "cdi" else []
     if not names and config.get("accept-nvidia-visible-devices-as-volume-mounts"):
         mounted = (mount["destination"] for mount in spec["mounts"] if mount["source"] == "/dev/null")
         names = [os.path.basename(path) for path in mounted if path.startswith("/var/run/nvidia-container-devices")]
@@ -32,19 +50,53 @@ def requested(spec, config, read_annotations):
         is_legacy = env.get("CUDA_VERSION") and not env.get("NVIDIA_REQUIRE_CUDA")
         names = [env[name] for name in config.get("swarm-resource", "").split(",") if name in env]
         names = names or [env.get("NVIDIA_VISIBLE_DEVICES", "all" if is_legacy else "void")]
-
-    rows = [line.split("|") for line in Path("/etc/simulated-gpus").read_text().splitlines()[1:]]
-    minors = {name: int(row[3]) for index, row in enumerate(rows) for name in (row[0], str(index))}
-    items = [item.rpartition("=")[2] for name in names for item in name.split(",") if item]
-    if not items or "void" in items:
-        return []
-    if unknown := set(items) - {*minors, "all", "none"}:
-        sys.exit(f"unknown device {unknown}")
-    return [255, *sorted(set(minors.values()) if "all" in items else {minors[i] for i in items if i != "none"})]
+    ids = [item.rpartition("=")[2] for name in names for item in name.split(",") if item]
+    return [] if "void" in ids else ids
 
 
-def node_path(minor):
-    return "/dev/nvidiactl" if minor == 255 else f"/dev/nvidia{minor}"
+def nodes_by_id():
+    known = {"none": {}, "all": {}}
+    for row, line in enumerate(Path("/etc/simulated-gpus").read_text().splitlines()[1:]):
+        uuid, _, _, minor, parent, place, _ = line.split("|")
+        if parent == "-1":
+            known[uuid] = known[str(row)] = driver.nodes_of(int(minor))
+        else:
+            known[uuid] = known[f"{parent}:{place}"] = driver.nodes_of(int(minor), int(place))
+        known["all"].update(known[uuid])
+    return known
+
+
+def nodes_for(ids, mode):
+    """The named devices' nodes, and every control node that the host has now."""
+    if not ids:
+        return {}
+    known = nodes_by_id()
+    accepted = {"0", "all"} if mode == "csv" else set(known)
+    if unknown := set(ids) - accepted:
+        sys.exit(f"unsupported device id in {mode} mode: {', '.join(sorted(unknown))}")
+    nodes = {path: numbers for path, numbers in driver.CONTROL_NODES.items() if os.path.exists(path)}
+    for name in ids:
+        nodes.update(known[name])
+    return nodes
+
+
+def edit(spec, config):
+    mode = mode_of(spec, config)
+    hooks = spec.setdefault("hooks", {}).setdefault("prestart", [])
+    others = [hook for hook in hooks if not hook["path"].endswith("/" + HOOK)]
+    if mode == "legacy":
+        if hooks == others:
+            path = os.path.join("/usr/bin", config.get(HOOK, {}).get("path", HOOK))
+            hooks.append({"path": path, "args": [os.path.basename(path), "prestart"]})
+        return
+    hooks[:] = others  # this takes away the hook of `docker run --gpus` too
+    nodes = nodes_for(requested(spec, config, mode), mode)
+    for path, (major, minor) in nodes.items():
+        numbers = {"type": "c", "major": major, "minor": minor}
+        spec["linux"].setdefault("devices", []).append({"path": path, "fileMode": 0o666, **numbers})
+        spec["linux"]["resources"]["devices"].append({"allow": True, "access": "rwm", **numbers})
+    if nodes:
+        spec["process"]["env"].append("NVIDIA_VISIBLE_DEVICES=void")
 
 
 def runtime(arguments):
@@ -55,33 +107,50 @@ def runtime(arguments):
     if "create" in arguments:
         path = Path(arguments[arguments.index("--bundle") + 1], "config.json")
         spec = json.loads(path.read_text())
-        hooks = spec.setdefault("hooks", {}).setdefault("prestart", [])
-        others = [hook for hook in hooks if not hook["path"].endswith("/" + HOOK)]
-        if config.get("nvidia-container-runtime", {}).get("mode") != "legacy":
-            hooks[:] = others
-            for minor in requested(spec, config, read_annotations=True):
-                numbers = {"type": "c", "major": 195, "minor": minor}
-                spec["linux"].setdefault("devices", []).append({"path": node_path(minor), "fileMode": 0o666, **numbers})
-                spec["linux"]["resources"]["devices"].append({"allow": True, "access": "rwm", **numbers})
-        elif hooks == others:
-            hook = os.path.join("/usr/bin", config.get(HOOK, {}).get("path", HOOK))
-            hooks.append({"path": hook, "args": [os.path.basename(hook), "prestart"]})
+        edit(spec, config)
         path.write_text(json.dumps(spec))
     os.execvp("runc", ["runc", *arguments])
+
+
+def make_node(path, numbers):
+    if not os.path.exists(path):
+        os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
+        os.mknod(path, 0o20666, os.makedev(*numbers))
+
+
+def allow_behind_runcs_back(pid, spec, devices):
+    cgroups = dict(line.split(":", 2)[1:] for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines())
+    if os.path.exists("/sys/fs/cgroup/devices"):
+        for major, minor in devices:
+            Path(f"/sys/fs/cgroup/devices{cgroups['devices']}/devices.allow").write_text(f"c {major}:{minor} rwm")
+        return
+    rules = [rule for rule in spec["linux"]["resources"]["devices"] if rule["allow"] and "r" in rule["access"]]
+    if any("major" not in rule for rule in rules):
+        return  # a privileged container may open everything already
+    granted = [(rule["major"], rule.get("minor", device_filter.ANY)) for rule in rules]
+    device_filter.allow_only(f"/sys/fs/cgroup{cgroups['']}", [*device_filter.HARMLESS, *granted, *devices])
 
 
 def hook(arguments):
     config = load_config(arguments[1] if arguments[0] == "-config" else None)
     state = json.load(sys.stdin)
     spec = json.loads(Path(state["bundle"], "config.json").read_text())
-    cgroups = dict(line.split(":")[1:] for line in Path(f"/proc/{state['pid']}/cgroup").read_text().splitlines())
-    for minor in requested(spec, config, read_annotations=False):
-        Path(f"/sys/fs/cgroup/devices{cgroups['devices']}/devices.allow").write_text(f"c 195:{minor} rwm")
-        node = f"/proc/{state['pid']}/root{spec['root']['path']}{node_path(minor)}"
-        os.mknod(node, 0o20666, os.makedev(195, minor))
+    ids = requested(spec, config, "legacy")
+    if not ids:
+        return
+    os.umask(0)
+    for path, numbers in driver.CONTROL_NODES.items():
+        make_node(path, numbers)  # the real hook loads the kernel modules, and makes their nodes
+    nodes = nodes_for(ids, "legacy")
+    allow_behind_runcs_back(state["pid"], spec, nodes.values())
+    for path, numbers in nodes.items():
+        make_node(f"/proc/{state['pid']}/root{spec['root']['path']}{path}", numbers)
 
 
-if __name__ == "__main__":
+def main():
     with open("/run/toolkit.calls", "a") as record:
         record.write(" ".join(sys.argv) + "\n")
-    (hook if sys.argv[0].endswith(HOOK) else runtime)(sys.argv[1:])
+    if sys.argv[0].endswith(HOOK):
+        hook(sys.argv[1:])
+    else:
+        runtime(sys.argv[1:])
