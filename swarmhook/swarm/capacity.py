@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from swarmhook.engine.resources import count_in, names_gpus
+from swarmhook.engine.resources import names_gpus
 from swarmhook.runtime import ids
 
-from .state import Node, Swarm
+from .state import Node, Swarm, Task
 
 
 @dataclass
 class KindUsage:
     kind: str
     total: int
-    used: int
-    free: int  # on nodes that can take a task
+    used: int  # by users' tasks
+    free: int  # on nodes that can take a task, and not withheld
 
 
 @dataclass
@@ -25,6 +25,15 @@ class NodeUsage:
     total: int
     used: int
     free: int
+
+
+@dataclass
+class Withheld:
+    """Units that placeholders have booked."""
+
+    node: str
+    kind: str
+    units: int
 
 
 @dataclass
@@ -48,35 +57,65 @@ class ClusterStatus:
     nodes: list[NodeUsage]
     waiting: list[WaitingTask]
     double_booked: list[DoubleBooking]
+    withheld: list[Withheld]
 
 
 def summarize(swarm: Swarm) -> ClusterStatus:
-    kinds = {kind: KindUsage(kind, 0, 0, 0) for kind in swarm.gpu_kinds}
-    rows = []
-    for node in swarm.nodes:
-        state = node.availability if node.state == "ready" and not node.is_open else node.state
-        for kind in node.gpu_kinds:
-            total, used = node.total(kind), node.used(kind)
-            rows.append(NodeUsage(node.name, state, kind, total, used, total - used if node.is_open else 0))
-            kinds[kind].total += total
-            kinds[kind].used += used
-            kinds[kind].free += rows[-1].free
+    rows = [_node_usage(node, kind) for node in swarm.nodes for kind in node.gpu_kinds]
     waiting = [
         WaitingTask(task.name, task.service.name, task.service.wants, task.error)
         for task in swarm.tasks
-        if task.is_waiting and any(kind in kinds or names_gpus(kind, []) for kind in task.service.wants)
+        if task.is_waiting and _wants_gpus(swarm, task)
     ]
-    doubles = [booking for node in swarm.nodes for booking in _double_bookings(node)]
-    return ClusterStatus(list(kinds.values()), rows, sorted(waiting, key=lambda task: task.task), doubles)
+    return ClusterStatus(
+        kinds=[_kind_usage(kind, [row for row in rows if row.kind == kind]) for kind in swarm.gpu_kinds],
+        nodes=rows,
+        waiting=sorted(waiting, key=lambda task: task.task),
+        double_booked=[booking for node in swarm.nodes for booking in _double_bookings(node)],
+        withheld=[withheld for node in swarm.nodes for withheld in _withheld(node)],
+    )
+
+
+def _node_usage(node: Node, kind: str) -> NodeUsage:
+    is_closed_by_hand = node.state == "ready" and not node.is_open
+    return NodeUsage(
+        node=node.name,
+        state=node.availability if is_closed_by_hand else node.state,
+        kind=kind,
+        total=node.total(kind),
+        used=node.used(kind),
+        free=node.free(kind) if node.is_open else 0,
+    )
+
+
+def _kind_usage(kind: str, rows: list[NodeUsage]) -> KindUsage:
+    return KindUsage(
+        kind=kind,
+        total=sum(row.total for row in rows),
+        used=sum(row.used for row in rows),
+        free=sum(row.free for row in rows),
+    )
+
+
+def _withheld(node: Node) -> Iterator[Withheld]:
+    for kind in node.gpu_kinds:
+        if units := node.withheld(kind):
+            yield Withheld(node.name, kind, units)
+
+
+def _wants_gpus(swarm: Swarm, task: Task) -> bool:
+    return any(kind in swarm.gpu_kinds or names_gpus(kind, []) for kind in task.service.wants)
 
 
 def _double_bookings(node: Node) -> Iterator[DoubleBooking]:
-    tasks_by_unit: dict[str, dict[str, str]] = {}
+    tasks_by_unit: dict[str, set[Task]] = {}
     for kind in node.gpu_kinds:
-        for task, values in node.bookings.get(kind, ()):
-            for unit in values if count_in(values) is None else ():
-                tasks_by_unit.setdefault(unit, {})[task.id] = task.name
+        if node.is_counted(kind):
+            continue
+        for booking in node.bookings.get(kind, ()):
+            for unit in booking.values:
+                tasks_by_unit.setdefault(unit, set()).add(booking.task)
     for unit, tasks in tasks_by_unit.items():
-        rivals = {**tasks_by_unit.get(ids.gpu_of(unit), {}), **tasks}  # a GPU and its slots exclude each other
+        rivals = tasks | tasks_by_unit.get(ids.gpu_of(unit), set())  # a GPU and its slots exclude each other
         if len(rivals) > 1:
-            yield DoubleBooking(node.name, unit, sorted(rivals.values()))
+            yield DoubleBooking(node.name, unit, sorted(task.name for task in rivals))

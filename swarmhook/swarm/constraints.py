@@ -2,9 +2,11 @@
 
 import ipaddress
 import re
+from dataclasses import dataclass
 
 from .state import Node, dig
 
+_FORM = re.compile(r"(.*?)(==|!=)(.*)", re.DOTALL)
 _FIELDS = {
     "node.id": ("ID",),
     "node.hostname": ("Description", "Hostname"),
@@ -16,19 +18,39 @@ _FIELDS = {
 _LABELS = {"node.labels.": ("Spec", "Labels"), "engine.labels.": ("Description", "Engine", "Labels")}
 
 
-def violation(constraint: str, node: Node) -> str:
+@dataclass(frozen=True)
+class Constraint:
+    key: str
+    must_equal: bool
+    value: str
+
+
+def parse(text: str) -> Constraint | None:
+    match = _FORM.fullmatch(text)
+    if not match:
+        return None
+    return Constraint(key=match[1].strip(), must_equal=match[2] == "==", value=match[3].strip())
+
+
+def violation(text: str, node: Node) -> str:
     """What the node has that the constraint does not allow, or nothing."""
-    key, operator, wanted = (*map(str.strip, re.split("(==|!=)", constraint, maxsplit=1)), "", "")[:3]
-    actual = _value(key, node)
+    constraint = parse(text)
+    if constraint is None:
+        return "it has neither == nor !="
+    actual = value_on(node, constraint.key)
     if actual is None:
-        return f"swarm knows no {key}"
-    same = _same_address(actual, wanted) if key.lower() == "node.ip" else actual.lower() == wanted.lower()
-    if same == (operator == "=="):
+        return f"swarm knows no {constraint.key}"
+    if constraint.key.lower() == "node.ip":
+        is_equal = _is_in_network(actual, constraint.value)
+    else:
+        is_equal = actual.lower() == constraint.value.lower()
+    if is_equal == constraint.must_equal:
         return ""
     return f"it has {actual}" if actual else "it has no such label"
 
 
-def _value(key: str, node: Node) -> str | None:
+def value_on(node: Node, key: str) -> str | None:
+    """None for a key that swarm does not know. Only the name of a label is case-sensitive."""
     if key.lower() in _FIELDS:
         return str(dig(node.raw, *_FIELDS[key.lower()]) or "")
     for prefix, path in _LABELS.items():
@@ -37,7 +59,7 @@ def _value(key: str, node: Node) -> str | None:
     return None
 
 
-def _same_address(address: str, network: str) -> bool:
+def _is_in_network(address: str, network: str) -> bool:
     try:
         return ipaddress.ip_address(address) in ipaddress.ip_network(network, strict=False)
     except ValueError:

@@ -8,10 +8,12 @@ A figure that the driver does not give is None, never 0.
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any, get_origin
 
 import cattrs
+import cattrs.cols
 
 from swarmhook import __version__
 from swarmhook.runtime import files, limits, paths
@@ -210,8 +212,24 @@ def _truth(value: object, _type: type) -> bool:
     return value
 
 
+def _is_list(wanted: object) -> bool:
+    return get_origin(wanted) is list
+
+
+def _list_reader(list_type: type) -> Callable[[object, type], Any]:
+    read_items = cattrs.cols.list_structure_factory(list_type, _converter)
+
+    def read(value: object, _type: type) -> Any:
+        if not isinstance(value, list):
+            raise ValueError(value)
+        return read_items(value, list_type)
+
+    return read
+
+
 # By itself cattrs would turn any value into the type that is asked for.
 _converter = cattrs.Converter(omit_if_default=True)
 _converter.register_structure_hook(str, _text)
 _converter.register_structure_hook(int, _number)
 _converter.register_structure_hook(bool, _truth)
+_converter.register_structure_hook_factory(_is_list, _list_reader)

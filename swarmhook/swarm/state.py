@@ -1,13 +1,15 @@
 """The swarm as three list calls describe it."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from swarmhook.engine import client, resources
 from swarmhook.engine.resources import Resources
+from swarmhook.runtime import ids
 from swarmhook.runtime.errors import SwarmhookError
 
 if TYPE_CHECKING:
@@ -15,8 +17,14 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 
+# swarmhook's own services and their containers carry this label.
+ROLE_LABEL = "swarmhook.role"
+Role = Literal["relay", "placeholder", "courier"]
+_ROLES: dict[str, Role] = {"relay": "relay", "placeholder": "placeholder", "courier": "courier"}
+
+_WAITING_STATES = frozenset(("new", "pending"))
 # Swarm takes a task's resources back once it is past these states.
-HOLDING = frozenset(("assigned", "accepted", "preparing", "ready", "starting", "running"))
+_HOLDING_STATES = frozenset(("assigned", "accepted", "preparing", "ready", "starting", "running"))
 _ALIKE = 0.4  # low enough to lead from `gpu` to `gpu_rtx3080`
 
 
@@ -31,6 +39,10 @@ def amount(values: list[str]) -> int:
     return len(set(values)) if count is None else count
 
 
+def _role_in(task_spec: Json | None) -> Role | None:
+    return _ROLES.get(dig(task_spec, "ContainerSpec", "Labels", ROLE_LABEL))
+
+
 @dataclass
 class Service:
     id: str
@@ -38,12 +50,37 @@ class Service:
     raw: Json
 
     @cached_property
+    def template(self) -> Json:
+        return dig(self.raw, "Spec", "TaskTemplate") or {}
+
+    @cached_property
     def wants(self) -> dict[str, int]:
-        listed = dig(self.raw, "Spec", "TaskTemplate", "Resources", "Reservations", "GenericResources")
+        listed = dig(self.template, "Resources", "Reservations", "GenericResources")
         return {kind: int(values[0]) for kind, values in resources.from_api(listed).items() if values[0].isdigit()}
 
+    @property
+    def constraints(self) -> list[str]:
+        return dig(self.template, "Placement", "Constraints") or []
 
-@dataclass(slots=True)
+    @property
+    def image(self) -> str:
+        return dig(self.template, "ContainerSpec", "Image") or ""
+
+    @property
+    def role(self) -> Role | None:
+        """None for a user's service."""
+        return _role_in(self.template)
+
+    @property
+    def is_job(self) -> bool:
+        mode = dig(self.raw, "Spec", "Mode") or {}
+        return "ReplicatedJob" in mode or "GlobalJob" in mode
+
+    def label(self, key: str) -> str:
+        return dig(self.raw, "Spec", "Labels", key) or ""
+
+
+@dataclass(slots=True, eq=False)
 class Task:
     id: str
     service: Service
@@ -61,17 +98,65 @@ class Task:
         return str(dig(self.raw, "Status", "Err") or "")
 
     @property
+    def role(self) -> Role | None:
+        """Read from the task itself, which outlives its service for a moment."""
+        return _role_in(self.raw.get("Spec"))
+
+    @property
+    def container(self) -> str:
+        return dig(self.raw, "Status", "ContainerStatus", "ContainerID") or ""
+
+    @property
+    def created(self) -> str:
+        """By the managers' clock, in a form that sorts."""
+        return str(self.raw.get("CreatedAt"))
+
+    @property
     def place(self) -> object:
         """What a task has in common with its predecessors: a slot, or in a global service a node."""
         return self.raw.get("Slot") or self.node_id
+
+    @property
+    def assigned(self) -> Resources:
+        """What swarm booked for it. The record stays when the task has ended."""
+        return resources.from_api(self.raw.get("GenericResources"))
+
+    def reserved(self, key: Literal["NanoCPUs", "MemoryBytes"]) -> int:
+        return dig(self.raw, "Spec", "Resources", "Reservations", key) or 0
 
     @property
     def is_running(self) -> bool:
         return self.state == "running" and self.desired != "shutdown"
 
     @property
+    def is_wanted(self) -> bool:
+        """A job's task that has finished stays so for as long as the job exists."""
+        return self.desired in ("ready", "running", "complete")
+
+    @property
     def is_waiting(self) -> bool:
-        return self.state in ("new", "pending") and self.desired in ("ready", "running", "complete")
+        return self.state in _WAITING_STATES and self.is_wanted
+
+    @property
+    def is_holding(self) -> bool:
+        return self.state in _HOLDING_STATES
+
+    @property
+    def has_ended(self) -> bool:
+        return not self.is_holding and self.state not in _WAITING_STATES
+
+    @property
+    def has_failed(self) -> bool:
+        return self.state in ("failed", "rejected")
+
+
+class Booking(NamedTuple):
+    task: Task
+    values: list[str]
+
+    @property
+    def amount(self) -> int:
+        return amount(self.values)
 
 
 @dataclass
@@ -82,30 +167,59 @@ class Node:
     availability: str
     offers: Resources
     raw: Json
-    tasks: list[Task] = field(default_factory=list)
-    bookings: dict[str, list[tuple[Task, list[str]]]] = field(default_factory=dict)  # by kind
+    tasks: list[Task] = field(default_factory=list)  # users'
+    own_tasks: list[Task] = field(default_factory=list)  # swarmhook's
+    bookings: dict[str, list[Booking]] = field(default_factory=dict)  # users' tasks, by kind
 
     @property
     def is_open(self) -> bool:
         return self.state == "ready" and self.availability == "active"
 
+    @property
+    def is_manager(self) -> bool:
+        return bool(dig(self.raw, "Spec", "Role") == "manager")
+
+    @property
+    def engine_version(self) -> str:
+        return dig(self.raw, "Description", "Engine", "EngineVersion") or ""
+
     @cached_property
     def gpu_kinds(self) -> list[str]:
         return sorted(kind for kind, values in self.offers.items() if resources.names_gpus(kind, values))
+
+    def is_counted(self, kind: str) -> bool:
+        """Whether it advertises a number of the kind, in place of each unit's name."""
+        return resources.count_in(self.offers.get(kind, [])) is not None
+
+    def slots_by_gpu(self, kind: str) -> dict[str, int]:
+        if self.is_counted(kind):
+            return {}
+        return dict(Counter(map(ids.gpu_of, self.offers.get(kind, []))))
 
     def total(self, kind: str) -> int:
         return amount(self.offers.get(kind, []))
 
     def used(self, kind: str) -> int:
-        booked = [values for _, values in self.bookings.get(kind, ())]
-        return min(sum(map(amount, booked)), self.total(kind))
+        """By users' tasks."""
+        booked = sum(booking.amount for booking in self.bookings.get(kind, ()))
+        return min(booked, self.total(kind))
+
+    def withheld(self, kind: str) -> int:
+        """By placeholders."""
+        booked = sum(amount(task.assigned.get(kind, [])) for task in self.own_tasks if task.is_holding)
+        return min(booked, self.total(kind) - self.used(kind)) if booked else 0
+
+    def free(self, kind: str) -> int:
+        return self.total(kind) - self.used(kind) - self.withheld(kind)
 
 
 @dataclass
 class Swarm:
     nodes: list[Node]
-    services: list[Service]
+    services: list[Service]  # users'
     tasks: list[Task]
+    own_services: list[Service] = field(default_factory=list)  # swarmhook's
+    own_tasks: list[Task] = field(default_factory=list)
 
     @cached_property
     def gpu_kinds(self) -> list[str]:
@@ -127,42 +241,66 @@ def is_manager(info: client.Info) -> bool:
     return bool(dig(info, "Swarm", "ControlAvailable"))
 
 
+def is_leader(api: "docker.APIClient", info: client.Info) -> bool:
+    if not is_manager(info):
+        return False
+    return bool(dig(api.inspect_node(info["Swarm"]["NodeID"]), "ManagerStatus", "Leader"))
+
+
+def require_manager(info: client.Info) -> None:
+    if not is_manager(info):
+        where = "a worker" if dig(info, "Swarm", "LocalNodeState") == "active" else "not in a swarm"
+        raise SwarmhookError(f"{info.get('Name')} is {where}", "run this on a manager, or point DOCKER_HOST at one")
+
+
 def fetch(api: "docker.APIClient") -> Swarm:
     return build(api.nodes(), api.services(), api.tasks())  # type: ignore[no-untyped-call]
 
 
 def fetch_from_manager() -> Swarm:
     with client.connect() as api:
-        info = api.info()
-        if not is_manager(info):
-            where = "a worker" if dig(info, "Swarm", "LocalNodeState") == "active" else "not in a swarm"
-            raise SwarmhookError(f"{info.get('Name')} is {where}", "run this on a manager, or point DOCKER_HOST at one")
+        require_manager(api.info())
         return fetch(api)
 
 
 def build(raw_nodes: list[Json], raw_services: list[Json], raw_tasks: list[Json]) -> Swarm:
-    nodes = {
-        raw["ID"]: Node(
-            raw["ID"],
-            dig(raw, "Description", "Hostname") or raw["ID"],
-            dig(raw, "Status", "State") or "unknown",
-            dig(raw, "Spec", "Availability") or "active",
-            resources.from_api(dig(raw, "Description", "Resources", "GenericResources")),
-            raw,
-        )
-        for raw in raw_nodes
-    }
+    nodes = {raw["ID"]: _node(raw) for raw in raw_nodes}
     services = {raw["ID"]: Service(raw["ID"], dig(raw, "Spec", "Name") or raw["ID"], raw) for raw in raw_services}
-    tasks = []
+    swarm = Swarm(
+        nodes=sorted(nodes.values(), key=lambda node: node.name),
+        services=[service for service in services.values() if not service.role],
+        tasks=[],
+        own_services=[service for service in services.values() if service.role],
+    )
     for raw in raw_tasks:
         service_id = raw.get("ServiceID", "")
         service = services.get(service_id) or Service(service_id, f"(removed service {service_id[:12]})", {})
         task = Task(raw["ID"], service, raw.get("NodeID", ""), raw["Status"]["State"], raw["DesiredState"], raw)
-        tasks.append(task)
-        if node := nodes.get(task.node_id):
-            node.tasks.append(task)
-            for kind, values in resources.from_api(
-                raw.get("GenericResources") if task.state in HOLDING else []
-            ).items():
-                node.bookings.setdefault(kind, []).append((task, values))
-    return Swarm(sorted(nodes.values(), key=lambda node: node.name), list(services.values()), tasks)
+        _add_task(swarm, nodes.get(task.node_id), task)
+    return swarm
+
+
+def _node(raw: Json) -> Node:
+    return Node(
+        id=raw["ID"],
+        name=dig(raw, "Description", "Hostname") or raw["ID"],
+        state=dig(raw, "Status", "State") or "unknown",
+        availability=dig(raw, "Spec", "Availability") or "active",
+        offers=resources.from_api(dig(raw, "Description", "Resources", "GenericResources")),
+        raw=raw,
+    )
+
+
+def _add_task(swarm: Swarm, node: Node | None, task: Task) -> None:
+    if task.role:
+        swarm.own_tasks.append(task)
+        if node:
+            node.own_tasks.append(task)
+        return
+    swarm.tasks.append(task)
+    if not node:
+        return
+    node.tasks.append(task)
+    if task.is_holding:
+        for kind, values in task.assigned.items():
+            node.bookings.setdefault(kind, []).append(Booking(task, values))
