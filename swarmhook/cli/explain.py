@@ -1,13 +1,22 @@
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
-from swarmhook.swarm import state
-from swarmhook.swarm.explain import REASONS, Explanation, find_service
+from swarmhook.engine import client
+from swarmhook.runtime import events, paths
+from swarmhook.swarm import relay, state
+from swarmhook.swarm.causes import REASONS
+from swarmhook.swarm.explain import Explanation, find_service
 from swarmhook.swarm.explain import explain as explain_service
+from swarmhook.swarm.relay import Reading
+from swarmhook.swarm.reports import Event, Report
 
 from . import options, output
+
+_RECENT_EVENTS = 50
+_MOST_REJECTIONS = 3
 
 
 @click.command(short_help="Say why a service's tasks are pending or failing.")
@@ -15,24 +24,90 @@ from . import options, output
 @options.as_json
 def explain(service: str, as_json: bool) -> None:
     """Say, node by node, why a task of SERVICE is not running there. Needs a manager."""
-    swarm = state.fetch_from_manager()
-    explanation = explain_service(swarm, find_service(swarm, service))
+    with client.connect() as api:
+        info = api.info()
+        state.require_manager(info)
+        swarm = state.fetch(api)
+        found = find_service(swarm, service)
+        readings = relay.read(api, swarm) if relay.find(swarm) else []
+    reports = relay.fresh_reports(readings)
+    if client.is_this_machine(info):
+        reports.setdefault(state.dig(info, "Swarm", "NodeID"), _local_events())
+    explanation = explain_service(swarm, found, reports)
+    unheard = _unheard(explanation, readings)
     if as_json:
-        output.show_json(explanation)
+        output.show_json(_json(explanation, unheard))
     else:
-        output.show(_lines(explanation))
+        output.show(_lines(explanation, unheard))
     sys.exit(0 if explanation.ok else 1)
 
 
-def _lines(explanation: Explanation) -> Iterator[str]:
+def _local_events() -> Report:
+    """This node's own warnings can be read without a monitor."""
+    recent = events.recent(paths.root_from_environment(), _RECENT_EVENTS)
+    return Report(events=[Event(each["time"], each["event"], each["container"], each["message"]) for each in recent])
+
+
+def _unheard(explanation: Explanation, readings: list[Reading]) -> list[Reading]:
+    """Nodes whose monitor should have told whether the service's GPUs are well, and did not."""
+    in_use = {verdict.node for verdict in explanation.verdicts if verdict.running and explanation.wants}
+    return [each for each in readings if each.node.name in in_use and each.condition not in ("fresh", "no-monitor")]
+
+
+def _json(explanation: Explanation, unheard: list[Reading]) -> dict[str, Any]:
+    nodes = [
+        {
+            "node": verdict.node,
+            "reason": verdict.cause.reason,
+            "message": verdict.cause.problem.message,
+            "running": verdict.running,
+        }
+        for verdict in explanation.verdicts
+    ]
+    rejections = [
+        {
+            "task": rejection.task,
+            "node": rejection.node,
+            "reason": rejection.cause.reason,
+            "message": rejection.cause.problem.message,
+            "fix": rejection.cause.problem.fix,
+        }
+        for rejection in explanation.rejections
+    ]
+    return {
+        "service": explanation.service,
+        "wants": explanation.wants,
+        "running": explanation.running,
+        "desired": explanation.desired,
+        "waiting": explanation.waiting,
+        "ok": explanation.ok,
+        "nodes": nodes,
+        "advice": explanation.advice,
+        "rejections": rejections,
+        "health_unknown": [reading.node.name for reading in unheard],
+    }
+
+
+def _lines(explanation: Explanation, unheard: list[Reading]) -> Iterator[str]:
     wants = ", ".join(f"{kind}={number}" for kind, number in explanation.wants.items()) or "no GPU"
     running = explanation.running if explanation.desired is None else f"{explanation.running} of {explanation.desired}"
-    yield from output.hanging(
-        "", f"{explanation.service} reserves {wants}: {running} running, {explanation.waiting} waiting"
-    )
+    heading = f"{explanation.service} reserves {wants}: {running} running, {explanation.waiting} waiting"
+    yield from output.hanging("", heading)
     yield ""
-    verdicts = sorted(explanation.nodes, key=lambda verdict: REASONS.index(verdict.reason))
-    yield from output.table((verdict.node, verdict.message) for verdict in verdicts)
+    verdicts = sorted(explanation.verdicts, key=lambda verdict: REASONS.index(verdict.cause.reason))
+    yield from output.table((verdict.node, verdict.cause.problem.message) for verdict in verdicts)
+    if unheard:
+        yield from ("", "The health of its GPUs is unknown on")
+        yield from output.table((reading.node.name, str(reading.problem)) for reading in unheard)
+
+    said_already = [verdict.cause for verdict in verdicts]
+    earlier = [rejection for rejection in explanation.rejections if rejection.cause not in said_already]
+    if earlier:
+        yield from ("", "Earlier")
+    for rejection in earlier[:_MOST_REJECTIONS]:
+        problem = rejection.cause.problem
+        yield from output.hanging("- ", f"On {rejection.node}, {problem.message}. {problem.fix}")
+
     yield from ("", "What to do")
     for advice in explanation.advice or ["Nothing: it has what it asked for."]:
         yield from output.hanging("- ", advice)

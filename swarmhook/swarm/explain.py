@@ -4,24 +4,31 @@ from dataclasses import dataclass
 
 from swarmhook.runtime.errors import SwarmhookError, counted, quoted
 
-from .obstacles import Cause, Obstacles, swap_command
+from . import failures, pitfalls
+from .causes import LACK_OF_ROOM, REASONS, Cause, Reason, cause
+from .obstacles import Obstacles, describe_state
+from .reports import Report
 from .state import Node, Service, Swarm, Task, dig, nearest
 
-_OUR_MARK = "swarmhook: "
-_LACK_OF_ROOM = ("start-first", "held", "no-room", "max-replicas")
-# In the order in which their remedies are worth trying.
-REASONS = (
-    *("refused", "failed", *_LACK_OF_ROOM, "down", "drained", "constraint", "too-few", "not-advertised"),
-    *("available", "running"),
-)
+__all__ = ["REASONS", "Explanation", "Rejection", "Verdict", "explain", "find_service"]
+
+_MOST_FIXES = 3
 
 
 @dataclass
 class Verdict:
     node: str
-    reason: str
-    message: str
+    cause: Cause
     running: int
+
+
+@dataclass
+class Rejection:
+    """A task that swarm stopped for a fault in its own account. Its replacement may well be running."""
+
+    task: str
+    node: str
+    cause: Cause
 
 
 @dataclass
@@ -31,77 +38,125 @@ class Explanation:
     running: int
     desired: int | None  # None unless the service is replicated
     waiting: int
-    ok: bool
-    nodes: list[Verdict]
+    verdicts: list[Verdict]
+    rejections: list[Rejection]
     advice: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.advice
 
 
 def find_service(swarm: Swarm, name: str) -> Service:
-    found = [service for service in swarm.services if name in (service.name, service.id)] or [
-        service for service in swarm.services if name and service.id.startswith(name)
-    ]
+    everything = [*swarm.services, *swarm.own_services]
+    found = [service for service in everything if name in (service.name, service.id)]
+    if name and not found:
+        found = [service for service in everything if service.id.startswith(name)]
     if len(found) != 1:
         close = nearest(name, (service.name for service in swarm.services))
         fix = f"did you mean {quoted(close)}?" if close else "'docker service ls' lists them"
         raise SwarmhookError(f"there is no service {quoted(name)}", fix)
+    if found[0].role:
+        message = f"{quoted(found[0].name)} is swarmhook's own {found[0].role}"
+        raise SwarmhookError(message, "'swarmhook sync' says whether anything is wrong with it")
     return found[0]
 
 
-def explain(swarm: Swarm, service: Service) -> Explanation:
+def explain(swarm: Swarm, service: Service, reports: dict[str, Report]) -> Explanation:
+    """`reports` has what is known of the nodes from within, by their ids."""
     tasks = [task for task in swarm.tasks if task.service is service]
     waiting = [task for task in tasks if task.is_waiting]
     running = sum(task.is_running for task in tasks)
     desired = dig(service.raw, "Spec", "Mode", "Replicated", "Replicas")
-    failures = _open_failures(tasks)
-    is_short = bool(waiting) or (running < desired if desired is not None else bool(failures) or not tasks)
+    open_failures = _open_failures(tasks)
+    # A job or a global service has no number to fall short of.
+    lacks_tasks = (bool(open_failures) or not tasks) if desired is None else running < desired
+    is_short = lacks_tasks or bool(waiting)
 
-    obstacles = Obstacles(swarm, service, waiting)
+    obstacles = Obstacles(swarm, service, waiting, reports)
     awaited_on = {task.node_id for task in waiting}  # "" stands for any node
     verdicts = []
-    remedies: dict[str, str] = {}
     for node in swarm.nodes:
-        here = sum(task.service is service and task.is_running for task in node.tasks)
-        failure = failures.get(node.id) if is_short else None
-        if here and node.state == "ready" and not failure and not awaited_on & {"", node.id}:
-            cause = Cause("running", f"runs {counted(here, 'task')}")
+        report = reports.get(node.id)
+        here = [task for task in node.tasks if task.service is service and task.is_running]
+        failure = open_failures.get(node.id) if is_short else None
+        is_awaited = "" in awaited_on or node.id in awaited_on
+        if here and node.state == "ready" and not failure and not is_awaited:
+            found = cause("running", f"runs {counted(len(here), 'task')}")
         else:
-            cause = next(obstacles.on(node), Cause("available", "could take a task"))
+            found = next(obstacles.on(node), cause("available", "could take a task"))
         # A failed task's replacement takes up its room, which must not hide the failure.
-        if failure and cause.reason in ("available", *_LACK_OF_ROOM):
-            cause = _failure_cause(failure, node)
-        verdicts.append(Verdict(node.name, cause.reason, cause.message, here))
-        if cause.remedy:
-            remedies.setdefault(cause.reason, cause.remedy)
+        if failure and found.reason in ("available", *LACK_OF_ROOM):
+            found = failures.cause_of(swarm, node, failure, report)
+        verdicts.append(Verdict(node.name, _failed_gpu(node, here, report) or found, len(here)))
 
-    advice = [
-        f"It reserves 0 of {kind}, which swarm takes to mean every free one: {swap_command(service, kind, kind)}"
-        for kind, number in service.wants.items()
-        if number == 0
-    ]
+    advice = list(pitfalls.advice_on(swarm, service, reports))
     if is_short:
-        # Swarm has filters that we do not model, such as host ports and plugins.
-        if any(verdict.reason == "available" for verdict in verdicts):
-            advice += [f"Swarm gives this reason: {task.error}" for task in waiting if task.error][:1]
-        advice += [remedies[reason] for reason in REASONS if reason in remedies][:3]
-    if is_short and not advice:
-        advice = [f"Nothing stands in its way. Follow its tasks with 'docker service ps --no-trunc {service.name}'"]
-    return Explanation(service.name, service.wants, running, desired, len(waiting), not advice, verdicts, advice)
+        advice += _advice_when_short(service, verdicts, waiting)
+    else:
+        advice += _fixes([verdict for verdict in verdicts if verdict.cause.reason == "gpu-failed"])
+    return Explanation(
+        service=service.name,
+        wants=service.wants,
+        running=running,
+        desired=desired,
+        waiting=len(waiting),
+        verdicts=verdicts,
+        rejections=_rejections(swarm, service),
+        advice=advice,
+    )
 
 
 def _open_failures(tasks: list[Task]) -> dict[str, Task]:
     """By node, the latest failed task that no later attempt has made good."""
     failed: dict[object, list[Task]] = {}
-    for task in sorted(tasks, key=lambda task: str(task.raw.get("CreatedAt"))):
-        if task.state in ("failed", "rejected"):
+    for task in sorted(tasks, key=lambda task: task.created):
+        if task.has_failed:
             failed.setdefault(task.place, []).append(task)
         elif task.state in ("running", "complete", "shutdown"):
             failed.pop(task.place, None)
     return {task.node_id: task for attempts in failed.values() for task in attempts}
 
 
-def _failure_cause(task: Task, node: Node) -> Cause:
-    if _OUR_MARK not in task.error:
-        remedy = f"Read its output with 'docker service logs {task.service.name}'"
-        return Cause("failed", f"its last task failed: {task.error}", remedy)
-    message = task.error.partition(_OUR_MARK)[2].removesuffix(": unknown").strip()
-    return Cause("refused", f"swarmhook refused it: {message}", f"For {node.name}: {message.rpartition('; ')[2]}")
+def _failed_gpu(node: Node, running: list[Task], report: Report | None) -> Cause | None:
+    """To swarm, a task on a failed card is running like any other."""
+    if report is None:
+        return None
+    names = {task.id: task.name for task in running}
+    for card in report.cards:
+        holders = [names[holder.task] for holder in card.holders if holder.task in names]
+        if holders and card.state == "failed":
+            fix = (
+                f"To move {holders[0]} off the failed GPU, run 'sudo swarmhook cordon {card.index} --evict' on "
+                f"{node.name}, and 'sudo swarmhook uncordon {card.index}' once it is repaired"
+            )
+            return cause("gpu-failed", f"runs {holders[0]}, but its {describe_state(card)}", fix)
+    return None
+
+
+def _fixes(verdicts: list[Verdict]) -> list[str]:
+    """One for each reason, the most promising first."""
+    by_reason: dict[Reason, str] = {}
+    for verdict in verdicts:
+        if verdict.cause.problem.fix:
+            by_reason.setdefault(verdict.cause.reason, verdict.cause.problem.fix)
+    return [by_reason[reason] for reason in REASONS if reason in by_reason][:_MOST_FIXES]
+
+
+def _advice_when_short(service: Service, verdicts: list[Verdict], waiting: list[Task]) -> list[str]:
+    advice = _fixes(verdicts)
+    # Swarm has filters that we do not model, such as plugins and cluster volumes.
+    if own_words := next((task.error for task in waiting if task.error), ""):
+        advice.append(f"Swarm gives this reason: {own_words}")
+    return advice or [f"Nothing stands in its way. Follow its tasks with 'docker service ps --no-trunc {service.name}'"]
+
+
+def _rejections(swarm: Swarm, service: Service) -> list[Rejection]:
+    rejections = []
+    for node in swarm.nodes:
+        for task in node.tasks:
+            if task.service is not service or not task.has_failed:
+                continue
+            if found := failures.bookkeeping_cause(swarm, node, task):
+                rejections.append(Rejection(task.name, node.name, found))
+    return rejections

@@ -1,24 +1,50 @@
 """A stand-in for Docker's API on a private Unix socket, and the records that it serves."""
 
+import base64
+import gzip
 import json
 import os
 import re
 import socketserver
+import struct
 import threading
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler
+from urllib.parse import parse_qs
+
+from swarmhook.swarm import placeholders, relay, reports, task_logs
+
+NO_REPORT = object()
+
+
+@dataclass
+class Log:
+    """What a task has printed. It is served as Docker serves it: the last entries, each in a frame."""
+
+    text: bytes
+
+    def tail(self, number):
+        size = task_logs.ENTRY_SIZE
+        lines = self.text.splitlines(keepends=True)
+        entries = [line[start : start + size] for line in lines for start in range(0, len(line), size)]
+        return b"".join(struct.pack(">B3xI", 1, len(entry)) + entry for entry in entries[-number:])
 
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
-        path = re.sub(r"^/v[\d.]+", "", self.path).partition("?")[0]
+        path, _, query = re.sub(r"^/v[\d.]+", "", self.path).partition("?")
         self.server.calls.append(path)
         body = self.server.replies[path]
+        if callable(body):
+            body = body()
         if body is None:
             self.server.closing.wait()
             return
+        if isinstance(body, Log):
+            body = body.tail(int(parse_qs(query)["tail"][0]))
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
@@ -28,6 +54,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class _Server(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    request_queue_size = 256
 
 
 def info(manager=True, **more):
@@ -45,10 +76,9 @@ def info_after_reading(daemon_json, **more):
 
 @contextmanager
 def serve(socket, **replies):
-    """A reply of None never comes. The server's `replies` may be changed while it runs."""
+    """A reply of None never comes, and a function is called for one. `replies` may be changed while it runs."""
     usual = {"version": {"ApiVersion": "1.45"}, "info": info(), "containers/json": [], "nodes": [], "services": []}
-    with socketserver.ThreadingUnixStreamServer(str(socket), _Handler) as server:
-        server.daemon_threads = True
+    with _Server(str(socket), _Handler) as server:
         server.calls, server.closing = [], threading.Event()
         server.replies = {f"/{path}": reply for path, reply in {**usual, "tasks": [], **replies}.items()}
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -71,30 +101,35 @@ def _resources(by_kind):
     return [named_resource(kind, value) for kind, values in lists.items() for value in values]
 
 
-def node(name, offers, state="ready", availability="active", labels=None):
+def node(name, offers, state="ready", availability="active", labels=None, manager=None):
+    """`manager` is the version of Docker on a node that is one."""
     resources = {"NanoCPUs": 8 * 10**9, "MemoryBytes": 2**35, "GenericResources": _resources(offers)}
     platform = {"OS": "linux", "Architecture": "x86_64"}
+    engine = {"Labels": {}, "EngineVersion": manager or "29.7.2"}
     return {
         "ID": f"id-{name}",
-        "Spec": {"Role": "worker", "Availability": availability, "Labels": labels or {}},
-        "Description": {"Hostname": name, "Platform": platform, "Resources": resources, "Engine": {"Labels": {}}},
+        "Spec": {"Role": "manager" if manager else "worker", "Availability": availability, "Labels": labels or {}},
+        "Description": {"Hostname": name, "Platform": platform, "Resources": resources, "Engine": engine},
         "Status": {"State": state, "Addr": "192.0.2.7"},
     }
 
 
-def service(name, wants, replicas=1, placement=None, **reservations):
+def service(name, wants, replicas=1, placement=None, job=False, **reservations):
     template = {
         "ContainerSpec": {"Image": f"registry.example/{name}:1@sha256:{'0' * 64}", "Args": ["python3", "serve.py"]},
         "Resources": {"Reservations": {"GenericResources": _resources(wants), **reservations}},
         "Placement": placement or {},
     }
     mode = {"Global": {}} if replicas is None else {"Replicated": {"Replicas": replicas}}
+    if job:
+        mode = {"ReplicatedJob": {"MaxConcurrent": replicas, "TotalCompletions": replicas}}
     return {"ID": f"id-{name}", "Spec": {"Name": name, "TaskTemplate": template, "Mode": mode}}
 
 
 def task(of, slot, on=None, holds=None, state=None, error="", created=0):
     state = state or ("running" if on else "pending")
     times = dict.fromkeys(("CreatedAt", "UpdatedAt"), f"2026-01-01T00:00:{created:02}.000000000Z")
+    desired = "complete" if "ReplicatedJob" in of["Spec"]["Mode"] else "running"
     return {
         "ID": f"{of['ID']}-{slot}-{on}-{created}",
         **times,
@@ -103,9 +138,45 @@ def task(of, slot, on=None, holds=None, state=None, error="", created=0):
         **({"Slot": slot} if slot else {}),
         **({"NodeID": f"id-{on}"} if on else {}),
         "Status": {"State": state, "Err": error, "ContainerStatus": {"ContainerID": "c" * 64, "PID": 4242}},
-        "DesiredState": "shutdown" if state in ("failed", "shutdown") else "running",
+        "DesiredState": "shutdown" if state in ("failed", "rejected", "shutdown") else desired,
         "GenericResources": _resources(holds or {}),
     }
+
+
+def own_service(spec):
+    return {"ID": f"id-{spec['Name']}", "Version": {"Index": 1}, "Spec": spec}
+
+
+def placeholder(on, kind, size, name=None, image="busybox"):
+    wanted = placeholders.Placeholder(name or f"swarmhook-hold-{on}-{kind}-{size}", f"id-{on}", kind, size)
+    return own_service(placeholders.specification(wanted, image))
+
+
+def relay_line(data, uptime):
+    packed = base64.b64encode(gzip.compress(data)) if data else b""
+    return b"<%d %s>\n" % (uptime, packed)
+
+
+def with_relay(replies, reports_by_node, age=0):
+    """The replies, with a relay that runs on these nodes.
+
+    Each has a Report written `age` seconds ago, the bytes of a file, a Log, NO_REPORT, or None if it never answers.
+    """
+    relay_service = own_service(relay.specification("busybox"))
+    tasks = {name: task(relay_service, None, name) for name in reports_by_node}
+    logs = {f"tasks/{tasks[name]['ID']}/logs": _relay_log(report, age) for name, report in reports_by_node.items()}
+    services = [*replies.get("services", ()), relay_service]
+    return {**replies, **logs, "services": services, "tasks": [*replies.get("tasks", ()), *tasks.values()]}
+
+
+def _relay_log(report, age):
+    if report is None or isinstance(report, Log):
+        return report
+    uptime = 10**6
+    if isinstance(report, reports.Report):
+        now = reports.stamped(report)
+        report = reports.encode(replace(now, written=now.written - age, uptime=uptime - age))
+    return Log(relay_line(b"" if report is NO_REPORT else report, uptime) * 3)
 
 
 def large_cluster(node_count):

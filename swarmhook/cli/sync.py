@@ -1,0 +1,79 @@
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+import click
+
+from swarmhook.engine import client
+from swarmhook.runtime.errors import Problem, listed
+from swarmhook.swarm import placeholders, relay, state
+from swarmhook.swarm import sync as swarm_sync
+
+from . import output
+
+
+@click.command(short_help="Keep swarm from counting GPUs that are out of service.")
+@click.option(
+    "--image", metavar="NAME", help="Use this image, and remember it. It needs a shell. The default is busybox."
+)
+@click.option("--remove", is_flag=True, help="Remove the relay and every placeholder.")
+def sync(image: str | None, remove: bool) -> None:
+    """Make the relay and the placeholders match the nodes' reports. Needs a manager.
+
+    The relay carries each node's report to the managers. A placeholder books the GPUs that a node cannot give, because
+    they are cordoned, have failed or are leased outside swarm. A monitor on the leading manager does this by itself.
+    """
+    if remove and image is not None:
+        raise click.UsageError("--image and --remove cannot be used together")
+    if image is not None and not image.strip():
+        raise click.BadParameter("the name is empty", param_hint="--image")
+    with client.connect() as api:
+        state.require_manager(api.info())
+        if remove:
+            output.show(_removal_lines(swarm_sync.remove_all(api)))
+            return
+        outcome = swarm_sync.run(api, image and image.strip(), relay.START_SECONDS)
+    output.show(_lines(outcome))
+    for problem in _unheard(outcome):
+        output.tell(str(problem), "warning: ")
+    for problem in outcome.problems:
+        output.tell(str(problem), "error: ")
+    sys.exit(1 if outcome.problems else 0)
+
+
+def _removal_lines(names: list[str]) -> Iterator[str]:
+    if not names:
+        yield "There was nothing to remove."
+        return
+    yield from output.hanging("", f"Removed {listed(names)}.")
+    yield from output.hanging("", "If the leading manager runs swarmhook-monitor, stop it, or it puts them back.")
+
+
+def _lines(outcome: swarm_sync.Outcome) -> Iterator[str]:
+    for change, times in Counter(outcome.changes).items():
+        repeats = f" ({times} times)" if times > 1 else ""
+        yield from output.hanging("", f"{change[0].upper()}{change[1:]}{repeats}.")
+    if not outcome.changes:
+        yield "Nothing needed changing."
+    reserved: Counter[tuple[str, str]] = Counter()
+    for placeholder in placeholders.existing(outcome.swarm):
+        reserved[placeholder.node_id, placeholder.kind] += placeholder.size
+    rows = [
+        (node.name, kind, node.total(kind), reserved[node.id, kind])
+        for node in outcome.swarm.nodes
+        for kind in sorted(node.offers)
+        if reserved[node.id, kind]
+    ]
+    if rows:
+        yield ""
+        yield from output.table([("NODE", "KIND", "TOTAL", "WITHHELD"), *rows])
+
+
+def _unheard(outcome: swarm_sync.Outcome) -> Iterator[Problem]:
+    """One problem for all the GPU nodes that have it."""
+    nodes_by_problem: dict[Problem, list[str]] = {}
+    for reading in outcome.readings:
+        if reading.problem and reading.node.gpu_kinds:
+            nodes_by_problem.setdefault(reading.problem, []).append(reading.node.name)
+    for problem, nodes in nodes_by_problem.items():
+        yield Problem(f"nothing was changed for {listed(nodes)}: {problem.message}", problem.fix)

@@ -1,0 +1,122 @@
+"""Creating and removing swarmhook's own services. Another manager may be doing the same at the same moment."""
+
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+
+from swarmhook.engine import client
+from swarmhook.runtime.errors import SwarmhookError, brief
+
+from . import reports, state
+from .state import ROLE_LABEL, Json, Role, Service, Swarm
+
+if TYPE_CHECKING:
+    import docker
+    import requests
+
+DEFAULT_IMAGE = "busybox"
+NAME_PREFIX = "swarmhook-"
+REPORT_MOUNT = "/report"
+_NOBODY = "65534:65534"
+_NANOSECONDS = 10**9
+_POLL_SECONDS = 0.25
+
+
+def specification(name: str, role: Role, image: str, command: list[str], labels: dict[str, str]) -> Json:
+    """A global service with no privileges, no GPU and a small log, which ends at once when it is told to."""
+    labels = {ROLE_LABEL: role, **labels}
+    container = {
+        "Image": image,
+        "Command": command,
+        "Labels": labels,
+        "Env": ["NVIDIA_VISIBLE_DEVICES=void"],
+        "User": _NOBODY,
+        "ReadOnly": True,
+        "CapabilityDrop": ["ALL"],
+        "Privileges": {"NoNewPrivileges": True},
+        "Healthcheck": {"Test": ["NONE"]},
+        "StopSignal": "SIGKILL",
+    }
+    template = {
+        "ContainerSpec": container,
+        "Placement": {"Constraints": ["node.platform.os==linux"]},
+        "RestartPolicy": {"Condition": "any", "Delay": 5 * _NANOSECONDS},
+        "LogDriver": log_driver(megabytes=1),
+    }
+    return {
+        "Name": name,
+        "Labels": labels,
+        "TaskTemplate": template,
+        "Mode": {"Global": {}},
+        "UpdateConfig": {"Parallelism": 0, "FailureAction": "continue"},
+    }
+
+
+def log_driver(megabytes: int) -> Json:
+    """Named outright: the node's default may keep everything for ever, or keep nothing that can be read back."""
+    return {"Name": "json-file", "Options": {"max-size": f"{megabytes}m", "max-file": "2"}}
+
+
+def mount_report_folder(spec: Json) -> None:
+    mount = {"Type": "bind", "Source": reports.FOLDER, "Target": REPORT_MOUNT, "ReadOnly": True}
+    spec["TaskTemplate"]["ContainerSpec"]["Mounts"] = [{**mount, "BindOptions": {"CreateMountpoint": True}}]
+
+
+def with_role(swarm: Swarm, role: Role) -> list[Service]:
+    return [service for service in swarm.own_services if service.role == role and service.name.startswith(NAME_PREFIX)]
+
+
+def url_of(api: "docker.APIClient", path: str) -> str:
+    return f"{api.base_url}/v{api.api_version}{path}"
+
+
+def create(api: "docker.APIClient", spec: Json) -> bool:
+    """False if it exists already. The SDK's own call would hand this user's registry password to every node."""
+    response = api.post(url_of(api, "/services/create"), json=spec, timeout=client.TIMEOUT_SECONDS)
+    if response.status_code == HTTPStatus.CONFLICT:
+        return False
+    _check(response, f"create the service {spec['Name']}")
+    return True
+
+
+def update(api: "docker.APIClient", service: Service, spec: Json) -> bool:
+    """False if another manager has just changed it."""
+    url = url_of(api, f"/services/{service.id}/update")
+    version = {"version": service.raw["Version"]["Index"]}
+    response = api.post(url, params=version, json=spec, timeout=client.TIMEOUT_SECONDS)
+    if not response.ok and "out of sequence" in response.text:
+        return False
+    _check(response, f"update the service {service.name}")
+    return True
+
+
+def remove(api: "docker.APIClient", name_or_id: str) -> bool:
+    """False if it is gone already."""
+    response = api.delete(url_of(api, f"/services/{name_or_id}"), timeout=client.TIMEOUT_SECONDS)
+    if response.status_code == HTTPStatus.NOT_FOUND or (not response.ok and "does not exist" in response.text):
+        return False
+    _check(response, f"remove the service {name_or_id}")
+    return True
+
+
+def _check(response: "requests.Response", purpose: str) -> None:
+    if not response.ok:
+        raise SwarmhookError(f"Docker would not {purpose}: {complaint_in(response)}")
+
+
+def complaint_in(response: "requests.Response") -> str:
+    try:
+        return brief(str(response.json()["message"]), 300)
+    except (ValueError, KeyError, TypeError):
+        return brief(response.text, 300)
+
+
+def wait_until(api: "docker.APIClient", is_done: Callable[[Swarm], bool], seconds: float) -> Swarm:
+    """The swarm once the condition holds, or as it is when the time is up."""
+    deadline = time.monotonic() + seconds
+    while True:
+        time.sleep(_POLL_SECONDS)
+        swarm = state.fetch(api)
+        if is_done(swarm) or time.monotonic() > deadline:
+            return swarm
