@@ -112,6 +112,13 @@ def local_info(root: str) -> Info | None:
     return info
 
 
+def is_over_ssh(api: "docker.APIClient") -> bool:
+    """Each request made at the same time as another is then a login, and sshd allows only a few at once."""
+    from . import ssh
+
+    return ssh.carries(api)
+
+
 def is_this_machine(info: Info) -> bool:
     return bool(info.get("Name") == os.uname().nodename)
 

@@ -145,3 +145,7 @@ def connect(url: str, seconds: int) -> Iterator[docker.APIClient]:
     finally:
         pool.close()
         tunnels.close()
+
+
+def carries(api: docker.APIClient) -> bool:
+    return isinstance(api.adapters.get(_SCHEME), _Adapter)

@@ -62,6 +62,15 @@ def test_ssh_logs_in_once_for_a_whole_command(machine, monkeypatch, ssh_log, url
     assert [json.loads(line) for line in ssh_log.read_text().splitlines()] == [arguments]
 
 
+def test_a_client_knows_whether_it_is_over_ssh(machine, monkeypatch, ssh_log):
+    with api.serve(machine.folder / "far.sock"):
+        with client.connect() as docker:
+            assert client.is_over_ssh(docker)
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{machine.folder}/far.sock")
+        with client.connect() as docker:
+            assert not client.is_over_ssh(docker)
+
+
 def test_a_context_can_name_an_ssh_address(machine, monkeypatch, ssh_log):
     folder = f"/docker/contexts/meta/{hashlib.sha256(b'far').hexdigest()}"
     endpoint = {"docker": {"Host": "ssh://manager.invalid", "SkipTLSVerify": False}}
