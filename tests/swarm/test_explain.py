@@ -5,9 +5,17 @@ import json
 import pytest
 
 from swarmhook.engine import client
-from swarmhook.swarm import constraints, state
+from swarmhook.runtime import events
+from swarmhook.swarm.reports import Card, Event, Finding, Holder, Report
 
 from ..support import api
+
+FULL = "no suitable node (insufficient resources on 1 node)"
+REJECTED = {"state": "rejected", "error": "assigned node no longer meets constraints"}
+T4 = api.service("s", {"gpu_t4": 1})
+HOLDER = api.service("holder", {"gpu_t4": 1})
+ONE_T4 = [api.node("a", {"gpu_t4": "GPU-1"})]
+HOLDING = api.task(HOLDER, 1, "a", {"gpu_t4": "GPU-1"})
 
 
 def run(machine, arguments, **replies):
@@ -15,8 +23,11 @@ def run(machine, arguments, **replies):
         return machine.cli(*arguments.split()), server.calls
 
 
-def explain(machine, service, nodes, tasks):
-    result, _ = run(machine, f"explain {service['Spec']['Name']} --json", nodes=nodes, services=[service], tasks=tasks)
+def explain(machine, service, nodes, tasks, others=(), reports=None, age=0):
+    replies = {"nodes": nodes, "services": [service, *others], "tasks": tasks}
+    if reports:
+        replies = api.with_relay(replies, reports, age)
+    result, _ = run(machine, f"explain {service['Spec']['Name']} --json", **replies)
     report = json.loads(result.stdout)
     assert result.exit_code == (not report["ok"])
     return report, [verdict["reason"] for verdict in report["nodes"]]
@@ -110,28 +121,154 @@ def test_a_global_service_is_judged_on_each_node(machine):
     assert (reasons, report["advice"]) == (["running", "not-advertised", "refused"], ["For c: try this"])
 
 
+def test_an_obstacle_that_only_swarm_knows_is_passed_on(machine):
+    error = "no suitable node (missing plugin on 1 node)"
+    report, reasons = explain(machine, T4, ONE_T4, [api.task(T4, 1, error=error)])
+    assert (reasons, report["advice"]) == (["available"], [f"Swarm gives this reason: {error}"])
+
+
+def test_held(machine):
+    report, reasons = explain(machine, T4, ONE_T4, [HOLDING, api.task(T4, 1, error=FULL)], [HOLDER])
+    assert (reasons, report["nodes"][0]["message"]) == (["held"], "has 0 of 1 gpu_t4 free; held by holder.1")
+    assert "--share gpu_t4=N" in report["advice"][0] and report["advice"][1] == f"Swarm gives this reason: {FULL}"
+
+
+@pytest.mark.parametrize(("availability", "message"), [("drain", "is drained"), ("pause", "is paused")])
+def test_drained(machine, availability, message):
+    nodes = [api.node("a", {"gpu_t4": "GPU-1"}, availability=availability)]
+    report, reasons = explain(machine, T4, nodes, [api.task(T4, 1)])
+    assert (reasons, report["nodes"][0]["message"]) == (["drained"], message)
+    assert report["advice"] == ["Open a to tasks: 'docker node update --availability active a'"]
+
+
+def test_a_busy_node_of_another_architecture(machine):
+    platforms = [{"Architecture": "amd64", "OS": "linux"}, {"Architecture": "unknown", "OS": "unknown"}]
+    service = api.service("s", {"gpu_t4": 1}, placement={"Platforms": platforms})
+    nodes = [api.node(name, {"gpu_t4": "GPU-1"}) for name in "ab"]
+    nodes[0]["Description"]["Platform"]["Architecture"] = "aarch64"
+    report, reasons = explain(machine, service, nodes, [HOLDING, api.task(service, 1)], [HOLDER])
+    assert reasons == ["platform", "available"] and "holder" not in " ".join(report["advice"])
+    assert report["nodes"][0]["message"] == "is linux/arm64, and the image is only for linux/amd64"
+
+
+@pytest.mark.parametrize(("mode", "reason"), [("host", "port"), ("ingress", "held")])
+def test_a_busy_node_whose_host_port_is_taken(machine, mode, reason):
+    service, holder = api.service("s", {"gpu_t4": 1}), api.service("holder", {"gpu_t4": 1})
+    for each in (service, holder):
+        each["Spec"]["EndpointSpec"] = {"Ports": [{"Protocol": "tcp", "PublishedPort": 80, "PublishMode": mode}]}
+    assert explain(machine, service, ONE_T4, [HOLDING, api.task(service, 1)], [holder])[1] == [reason]
+
+
 @pytest.mark.parametrize(
-    ("constraint", "is_met"),
+    ("service", "offered", "advice"),
     [
-        ("node.labels.zone == EU", True),
-        ("node.labels.zone!=eu", False),
-        ("node.labels.absent!=x", True),
-        ("client.labels.absent==true", False),
-        ("Node.Hostname==a", True),
-        ("node.ip==192.0.2.0/24", True),
-        ("node.ip!=192.0.2.7", False),
-        ("node.platform.arch==aarch64", False),
-        ("node.colour!=red", False),
+        (api.service("s", {"gpu_t4": 2}), ["GPU-1", "GPU-2"], "until 2 of gpu_t4 are free at once"),
+        (api.service("s", {"gpu_t4": 1}, job=True), ["GPU-1"], "waits its turn"),
+        (T4, ["GPU-1::0"], "scale down a holder"),
     ],
 )
-def test_constraints(constraint, is_met):
-    (node,) = state.build([api.node("a", {}, labels={"zone": "eu"})], [], []).nodes
-    assert (not constraints.violation(constraint, node)) == is_met
+def test_sharing_is_advised_only_where_it_would_help(machine, service, offered, advice):
+    tasks = [api.task(HOLDER, 1, "a", {"gpu_t4": offered[0]}), api.task(service, 1)]
+    (given,) = explain(machine, service, [api.node("a", {"gpu_t4": offered})], tasks, [HOLDER])[0]["advice"]
+    assert advice in given and "--share" not in given
 
 
-def test_an_obstacle_that_only_swarm_knows_is_passed_on(machine):
-    service, error = api.service("s", {"gpu_t4": 1}), "no suitable node (host-mode port already in use on 1 node)"
-    report, reasons = explain(
-        machine, service, [api.node("a", {"gpu_t4": "GPU-1"})], [api.task(service, 1, error=error)]
-    )
-    assert (reasons, report["advice"]) == (["available"], [f"Swarm gives this reason: {error}"])
+@pytest.mark.parametrize("old", ["NVIDIA-GPU", "accelerator"])
+def test_a_service_left_on_an_old_kind(machine, old):
+    service = api.service("s", {old: 1})
+    (advice,) = explain(machine, service, ONE_T4, [api.task(service, 1)])[0]["advice"]
+    assert advice.endswith(f"'docker service update --generic-resource-rm {old} --generic-resource-add gpu_t4=1 s'")
+
+
+def test_a_container_that_never_started_gets_its_nodes_finding(machine):
+    tasks = [api.task(T4, 1, "a", state="failed", error="starting container failed: error running hook #0")]
+    findings = [Finding("engine", "warn", "is old"), Finding("driver", "fail", "the driver is not loaded", "load it")]
+    with_report = explain(machine, T4, ONE_T4, tasks, reports={"a": Report(findings=findings)})[0]
+    assert with_report["advice"] == ["On a, the driver is not loaded; load it"]
+    assert "Run 'sudo swarmhook doctor' on a" in explain(machine, T4, ONE_T4, tasks)[0]["advice"][0]
+
+
+@pytest.mark.parametrize(("container", "advice"), [("c" * 64, "needs CUDA 13"), ("d" * 64, "docker service logs")])
+def test_a_crash_gets_the_warning_that_was_logged_for_it(machine, container, advice):
+    tasks = [api.task(T4, 1, "a", state="failed", error="task: non-zero exit (1)")]
+    report = Report(events=[Event("now", "warning", container, "the image needs CUDA 13")])
+    assert advice in explain(machine, T4, ONE_T4, tasks, reports={"a": report})[0]["advice"][0]
+
+
+def test_this_nodes_own_warnings_need_no_monitor(machine):
+    events.record(str(machine.root), "warning", "c" * 64, "the image needs CUDA 13")
+    tasks = [api.task(T4, 1, "a", state="failed", error="task: non-zero exit (1)")]
+    info = api.info(Swarm={"ControlAvailable": True, "NodeID": "id-a"})
+    assert "CUDA 13" in run(machine, "explain s", info=info, nodes=ONE_T4, services=[T4], tasks=tasks)[0].stdout
+
+
+@pytest.mark.parametrize(
+    ("models", "offers", "is_flagged"),
+    [("l4,t4", {"gpu": 2}, True), ("l4", {"gpu": 2}, False), ("l4,t4", {"gpu": 1, "gpu_t4": 1}, False)],
+)
+def test_a_label_describes_a_node(machine, models, offers, is_flagged):
+    placement = {"Constraints": ["engine.labels.swarmhook.gpu.model.l4==true"]}
+    service, node = api.service("s", {"gpu": 1}, placement=placement), api.node("a", offers)
+    node["Description"]["Engine"]["Labels"] = {"swarmhook.gpu.model.l4": "true", "swarmhook.gpu.models": models}
+    report, _ = explain(machine, service, [node], [api.task(service, 1, "a", {"gpu": 1})])
+    assert ("a label describes a node" in " ".join(report["advice"])) == is_flagged
+
+
+@pytest.mark.parametrize(
+    ("state", "age", "reason", "unknown"),
+    [("failed", 0, "gpu-failed", []), ("cordoned", 0, "running", []), ("failed", 999, "running", ["a"])],
+)
+def test_a_service_whose_card_has_failed_is_not_fine(machine, state, age, reason, unknown):
+    card = Card("GPU-1", state, "0", reason="Xid 79", holders=[Holder("c", task=HOLDING["ID"])])
+    report, reasons = explain(machine, HOLDER, ONE_T4, [HOLDING], reports={"a": Report([card])}, age=age)
+    assert (reasons, report["ok"], report["health_unknown"]) == ([reason], reason == "running", unknown)
+
+
+def test_a_card_leased_outside_swarm(machine):
+    placeholder = api.placeholder("a", "gpu_t4", 1)
+    tasks = [api.task(placeholder, None, "a", {"gpu_t4": "GPU-1"}), api.task(T4, 1)]
+    card = Card("GPU-1", "ready", "0", kinds=["gpu_t4"], holders=[Holder("c", "notebook")])
+    report, reasons = explain(machine, T4, ONE_T4, tasks, [placeholder], {"a": Report([card])})
+    assert reasons == ["withheld"] and "'docker stop notebook'" in report["advice"][0]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "reason", "advice"),
+    [(8, "no-single-card", "at most 6"), (16, "no-single-card", "add gpu_1gb=15"), (6, "available", "Nothing")],
+)
+def test_a_request_that_fits_no_single_card(machine, wanted, reason, advice):
+    service = api.service("s", {"gpu_1gb": wanted})
+    cards = [
+        Card(f"GPU-{taken}", "ready", kinds=["gpu_1gb"], slots=15, slot_mib=1024, holders=[Holder("c", slots=taken)])
+        for taken in (10, 9)
+    ]
+    nodes = [api.node("a", {"gpu_1gb": 30})]
+    report, reasons = explain(machine, service, nodes, [api.task(service, 1)], reports={"a": Report(cards)})
+    assert reasons == [reason] and advice in report["advice"][0]
+    assert ("6 GB and 5 GB free" in report["nodes"][0]["message"]) == (reason != "available")
+
+
+def rejected_task():
+    return {**api.task(T4, 1, "a", {"gpu_t4": "GPU-1"}, created=1, **REJECTED), "UpdatedAt": "2026-01-01T00:00:09Z"}
+
+
+def test_a_double_booking_is_recognised_even_when_the_task_runs_again(machine):
+    nodes = [api.node("a", {"gpu_t4": ["GPU-1", "GPU-2"]})]
+    tasks = [HOLDING, rejected_task(), api.task(T4, 1, "a", {"gpu_t4": "GPU-2"}, created=10)]
+    report, reasons = explain(machine, T4, nodes, tasks, [HOLDER])
+    assert (reasons, report["ok"]) == (["running"], True)
+    assert [(each["reason"], "holder.1" in each["message"]) for each in report["rejections"]] == [
+        ("double-booked", True)
+    ]
+
+
+def test_a_finished_job_is_recognised(machine):
+    job = api.service("batch", {"gpu_t4": 1}, job=True)
+    tasks = [api.task(job, 1, "a", {"gpu_t4": "GPU-1"}, state="complete"), rejected_task()]
+    report, reasons = explain(machine, T4, [api.node("a", {"gpu_t4": "GPU-1"}, manager="26.1.5")], tasks, [job])
+    assert reasons == ["finished-job"] and "'docker service rm batch'" in report["advice"][0]
+
+
+def test_a_rejection_for_a_card_that_has_gone_is_not_blamed_on_swarm(machine):
+    report, reasons = explain(machine, T4, [api.node("a", {"gpu_t4": "GPU-2"})], [rejected_task()])
+    assert (reasons, report["rejections"]) == (["failed"], [])

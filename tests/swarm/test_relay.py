@@ -1,0 +1,125 @@
+"""Reading every node's report from a stand-in API."""
+
+import base64
+import gzip
+import itertools
+import secrets
+import time
+
+import pytest
+
+from swarmhook.engine import client
+from swarmhook.swarm import relay, reports, sizes, state
+from swarmhook.swarm.reports import Card, Event, Report
+
+from ..support import api
+
+GOOD = Report([Card("GPU-1", "ready")])
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.setattr(relay, "PRINT_SECONDS", -1)
+
+    def read(replies):
+        with api.serve(tmp_path / "docker.sock", **replies), client.connect() as docker:
+            return {reading.node.name: reading for reading in relay.read(docker, state.fetch(docker))}
+
+    return read
+
+
+def cluster(reports_by_node, **more):
+    nodes = [api.node(name, {"gpu": 1}) for name in reports_by_node]
+    return api.with_relay({"nodes": nodes}, reports_by_node, **more)
+
+
+def line(packed):
+    return api.Log(b"<5 %s>\n" % base64.b64encode(packed))
+
+
+def test_a_bad_node_spoils_only_its_own_reading(read):
+    bad = {
+        "empty": api.NO_REPORT,
+        "garbage": b"\xff\x00",
+        "bomb": line(gzip.compress(bytes(10**7))),
+        "damaged": line(b"not gzip"),
+        "cut": line(gzip.compress(reports.encode(GOOD))[:-4]),
+        "newer": b'{"format": 2}',
+        "mute": api.Log(b"sh: gzip: not found\n"),
+    }
+    readings = read(cluster({"good": GOOD, **bad}))
+    assert readings.pop("good").report.cards == GOOD.cards
+    assert {name: (each.condition, each.problem.message) for name, each in readings.items()} == {
+        "empty": ("no-monitor", "it runs no monitor"),
+        "garbage": ("broken", "its report is not valid JSON"),
+        "bomb": ("broken", "its report is larger than 256 KiB"),
+        "damaged": ("broken", "what it sent is damaged"),
+        "cut": ("broken", "what it sent is cut short"),
+        "newer": ("broken", "its report has format 2, and this release reads format 1"),
+        "mute": ("silent", "its relay has printed no report"),
+    }
+
+
+def test_a_log_without_end_is_cut_off(read):
+    replies = cluster({"a": GOOD})
+    (path,) = (path for path in replies if path.endswith("/logs"))
+    assert read({**replies, path: bytes(10**7)})["a"].problem.message == "it sent far more than was asked for"
+
+
+def test_a_frozen_node_is_silent_and_the_others_are_read(read, monkeypatch):
+    monkeypatch.setattr(relay, "READ_SECONDS", 2)
+    readings = read(cluster({"a": None, "b": GOOD, "c": None}))
+    assert [each.condition for each in readings.values()] == ["silent", "fresh", "silent"]
+    assert "did not answer within 2 s" in readings["a"].problem.message
+
+
+def test_a_long_report_is_put_together_though_the_next_is_half_written(read):
+    long = reports.stamped(Report(events=[Event("now", "xid", message=secrets.token_hex(900)) for _ in range(130)]))
+    whole = api.relay_line(reports.encode(long), long.uptime)
+    assert read(cluster({"a": api.Log(whole * 2 + whole[:-2])}))["a"].report == long
+
+
+@pytest.mark.parametrize(("age", "condition"), [(relay.STALE_SECONDS, "fresh"), (relay.STALE_SECONDS + 1, "stale")])
+def test_age_is_by_the_nodes_own_uptime(read, age, condition):
+    reading = read(cluster({"a": GOOD}, age=age))["a"]
+    assert (reading.condition, reading.age, reading.report.cards) == (condition, age, GOOD.cards)
+
+
+@pytest.mark.parametrize(("step", "condition"), [(2, "fresh"), (0, "silent")])
+@pytest.mark.parametrize("clock_error", [-86400, 86400])
+def test_a_wrong_clock_is_told_from_a_log_that_has_stopped(read, clock_error, step, condition):
+    data = reports.encode(Report(written=int(time.time()) + clock_error, uptime=100))
+    uptimes = itertools.count(100, step)
+    replies = cluster({"a": GOOD})
+    (path,) = (path for path in replies if path.endswith("/logs"))
+    replies[path] = lambda: api.Log(api.relay_line(data, next(uptimes)))
+    assert read(replies)["a"].condition == condition
+
+
+def test_nodes_where_the_relay_does_not_run(read):
+    service = api.own_service(relay.specification("busybox"))
+    errors = {"bare": f"bind source path does not exist: {reports.FOLDER}", "offline": "No such image: busybox"}
+    nodes = [
+        *(api.node(name, {}) for name in (*errors, "new")),
+        api.node("drained", {}, availability="drain"),
+        api.node("down", {}, state="down"),
+    ]
+    tasks = [api.task(service, None, name, state="rejected", error=error) for name, error in errors.items()]
+    readings = read({"nodes": nodes, "services": [service], "tasks": [*tasks, api.task(service, None, "down")]})
+    assert {name: (each.condition, each.problem.message) for name, each in readings.items()} == {
+        "bare": ("no-monitor", "it runs no monitor"),
+        "offline": ("silent", "it lacks the image of the relay, busybox"),
+        "new": ("silent", "the relay has not started there yet"),
+        "drained": ("silent", "it is drained, so swarm does not start the relay there"),
+        "down": ("silent", "it is down"),
+    }
+
+
+def test_the_largest_card_is_known_only_when_every_node_with_the_kind_has_told(read):
+    def shared(*slots):
+        return Report([Card(f"GPU-{n}", "ready", kinds=["gpu"], slots=n, slot_mib=1024) for n in slots])
+
+    def largest(other):
+        return sizes.largest_card(list(read(cluster({"a": shared(15, 22), "b": other})).values()), "gpu")
+
+    assert [largest(shared(10)), largest(api.NO_REPORT), largest(GOOD)] == [22, None, None]
