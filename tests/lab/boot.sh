@@ -95,7 +95,7 @@ install_docker() {
         rm -f /usr/{,local/}{,s}bin/"${program##*/}"
         ln -s "$program" /usr/bin/
     done
-    ln -sf /opt/lab/docker/dockerd /usr/sbin/  # where Debian's unit looks
+    ln -sf /usr/bin/dockerd /usr/sbin/  # where Debian's unit looks
     mkdir -p /usr/local/lib/docker/cli-plugins
     [ ! -e /opt/lab/docker/docker-compose ] || ln -sf /opt/lab/docker/docker-compose /usr/local/lib/docker/cli-plugins/
     cp /opt/lab/units/* /lib/systemd/system/

@@ -11,8 +11,8 @@ from .swarm import Swarm
 T4, L4 = gpus.t4(0), gpus.l4(1)
 
 
-def restarts(node):
-    return node.attempt("grep -c '^restart' /run/systemctl.calls").stdout.strip()
+def docker_starts(node):
+    return int(node.run("journalctl --sync; journalctl --output cat | grep -c '^Started docker.service'"))
 
 
 def test_a_node_set_up_from_a_blog_post_is_adopted_and_then_moved_to_model_kinds(lab):
@@ -27,10 +27,10 @@ def test_a_node_set_up_from_a_blog_post_is_adopted_and_then_moved_to_model_kinds
 
     assert a.report("configure")["restart_needed"]
     assert a.report("configure")["restart_needed"]  # though the files are right by now
-    assert restarts(a) == "0"
+    assert docker_starts(a) == 1
     assert a.report("configure --restart")["docker"] == "restart"
     assert a.report("configure --restart")["docker"] == "nothing"
-    assert restarts(a) == "1"
+    assert docker_starts(a) == 2
     swarm.wait_until_ready()
 
     assert "services that reserve it will not be placed" in a.attempt("swarmhook configure --by-model").stderr
@@ -40,7 +40,7 @@ def test_a_node_set_up_from_a_blog_post_is_adopted_and_then_moved_to_model_kinds
     a.run("swarmhook configure --restart")
     swarm.service("new", "gpu_l4=1")
     assert a.gpus_of(a.wait_for_task("new")) == [L4.node]
-    assert "daemon-reload" not in a.read("/run/systemctl.calls")
+    assert "Reloading." not in a.run("journalctl --output cat")  # no daemon-reload
 
 
 def test_a_change_of_labels_needs_no_restart(lab):
@@ -59,6 +59,7 @@ def test_resources_that_stop_dockerd_are_repaired(lab):
     (a,) = lab.nodes(None, a=[T4, L4])
     a.edit_daemon_json(node_generic_resources=["NVIDIA-GPU=1", "NVIDIA-GPU=2"])
     assert a.attempt("systemctl start docker").returncode
+    wait_for(lambda: not a.attempt("systemctl is-failed docker").returncode, "systemd to give up on Docker")
     assert "NVIDIA-GPU=2, which names no GPU" in a.attempt("swarmhook configure --restart").stderr
     offered = json.loads(a.run("docker info -f '{{json .GenericResources}}'"))
     assert {item["NamedResourceSpec"]["Value"] for item in offered} == {T4.uuid, L4.uuid}
@@ -77,7 +78,12 @@ def test_when_docker_does_not_come_up_the_change_is_rolled_back(lab):
     a.start_docker()
     a.run("swarmhook configure && swarmhook configure --share 2")
     # A clash that is in no file that we could have read.
-    a.run("sed -i 's/$/ --label site=lab/' /etc/lab-dockerd-flags")
+    a.run("rm /usr/bin/dockerd")
+    a.write(
+        "/usr/bin/dockerd",
+        '#!/bin/sh\n[ "$1" = -H ] && set -- "$@" --label site=lab\nexec /opt/lab/docker/dockerd "$@"\n',
+    )
+    a.run("chmod +x /usr/bin/dockerd")
     done = a.attempt("swarmhook configure --restart")
     assert done.returncode == 1 and "rolled back, and Docker is running again" in done.stderr
     assert a.run("ls /etc/docker /etc/nvidia-container-runtime | grep -c '[.]' || true") == "0"

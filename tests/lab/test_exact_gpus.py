@@ -158,7 +158,7 @@ def test_no_lease_outlives_its_container(swarm):
     assert killed.returncode and a.holders() == []
 
     a.start(everything)
-    a.run("kill -9 $(cat /run/docker.pid)")
+    a.run("kill -9 $(cat /run/docker.pid); systemctl stop docker.socket docker")  # or systemd starts it again
     assert len(a.holders()) == 4  # the container is still running
     swarm.restart(a)
     assert a.gpus_of_run(everything) == ALL

@@ -124,6 +124,15 @@ def test_an_image_for_a_newer_cuda_is_refused(swarm):
     assert "--constraint engine.labels.swarmhook.cuda.at-least.13==true" in error
 
 
+def test_the_main_job_on_cgroup_v1(lab):
+    swarm = lab.swarm(cgroup_v1=True, a=[RTX], b=[T4, L4])
+    b = swarm.nodes[1]
+    assert b.run("docker info -f '{{.CgroupVersion}}'") == "1"
+    swarm.service("t4", "gpu_t4=1")
+    assert b.gpus_of(b.wait_for_task("t4")) == [T4.node]
+    assert b.gpus_of_run(f"--gpus device={L4.uuid} plain") == [L4.node]
+
+
 def test_a_node_with_a_cdi_spec_needs_no_nvidia_runtime(lab):
     (node,) = lab.bare(a=[T4, L4])
     node.install_swarmhook()

@@ -6,13 +6,13 @@ import pytest
 
 from ..support import gpus
 from ..support.machine import REPOSITORY
+from . import images
 from .conftest import require
 from .host import CDI_SPEC, wait_for
-from .supplies import IMAGE
 
 FIRST, SECOND = gpus.t4(0), gpus.t4(1)
-PODMAN = "podman --cgroup-manager cgroupfs --events-backend none --runtime runc"
-OPTIONS = "--network none --ulimit nofile=1024 --ulimit nproc=1024 --stop-timeout 0"
+PODMAN = "podman --cgroup-manager systemd --events-backend none --runtime runc"
+OPTIONS = "--network none --pids-limit 0 --ulimit nofile=1024 --ulimit nproc=1024 --stop-timeout 0"
 SPEC = f"""
 cdiVersion: 0.5.0
 kind: nvidia.com/gpu
@@ -49,7 +49,7 @@ containerEdits:
 def node(lab):
     require("podman")
     (node,) = lab.nodes(a=[FIRST, SECOND])
-    node.run(f"{PODMAN} import {IMAGE} plain")
+    node.run(f"{PODMAN} import {images.folder()}/files.tar plain")
     return node
 
 
@@ -64,7 +64,9 @@ def cdi_edits(spec):
     devices = [{**device, "fileMode": device.get("fileMode", 0o666)} for device in spec["linux"]["devices"]]
     return {
         "env": {
-            name: value for name, value in (e.split("=", 1) for e in spec["process"]["env"]) if name in "CARD DRIVER"
+            name: value
+            for name, value in (e.split("=", 1) for e in spec["process"]["env"])
+            if name in ("CARD", "DRIVER")
         },
         "devices": devices,
         "rules": [rule for rule in spec["linux"]["resources"]["devices"] if rule.get("major") in (195, 1)],

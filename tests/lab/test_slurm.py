@@ -42,7 +42,7 @@ def start_slurm(node, printed="", constrained="yes"):
 
 
 def test_concurrent_jobs_run_their_containers_on_their_own_gpus(lab):
-    (a,) = lab.nodes("--unreserved deny", a=CARDS)
+    (a,) = lab.nodes("--unreserved deny", cgroup_v1=True, a=CARDS)
     a.start_docker()
     start_slurm(a)
     assert a.run("sinfo -h -o %G") == "gpu:t4:2,gpu:l4:1"
@@ -68,13 +68,13 @@ L4_JOB = "srun --gres=gpu:l4:1 swarmhook slurm run -- printenv CUDA_VISIBLE_DEVI
 
 
 def test_an_unconstrained_job_gets_its_own_gpu(lab):
-    (a,) = lab.nodes(None, a=IN_ORDER)
+    (a,) = lab.nodes(None, cgroup_v1=True, a=IN_ORDER)
     start_slurm(a, constrained="no")
     assert a.run(L4_JOB) == IN_ORDER[1].uuid
 
 
 def test_a_job_is_not_given_a_card_that_slurm_does_not_manage(lab):
-    (a,) = lab.nodes(None, a=IN_ORDER)
+    (a,) = lab.nodes(None, cgroup_v1=True, a=IN_ORDER)
     start_slurm(a, "Name=gpu Type=l4 File=/dev/nvidia1\n# Gres=gpu:l4:1")
     done = a.attempt(L4_JOB)
     assert (done.returncode, done.stdout) == (1, "") and "Slurm manages 1" in done.stderr

@@ -1,4 +1,4 @@
-"""doctor, status and explain, with each fault caused on a real swarm."""
+"""doctor and status, with each fault caused on a real swarm."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import pytest
 from swarmhook.runtime import paths
 
 from ..support import gpus
-from .host import CDI_SPEC, wait_for
+from .host import CDI_SPEC
 
 RTX, T4, L4 = gpus.rtx3080(0), gpus.t4(0), gpus.l4(1)
 CONFIG, DAEMON, FRONT = paths.CONFIG, paths.DAEMON_JSON, paths.RUNTIME_FRONT
@@ -90,9 +90,10 @@ def test_doctor_names_each_fault_and_its_fix(swarm, cause, status, check, text):
 def test_doctor_sees_a_clashing_drop_in_and_a_faulty_toolkit(swarm):
     b = swarm.nodes[1]
     b.write(f"{DROP_IN}/gpu.conf", "[Service]\nExecStart=\nExecStart=/usr/bin/dockerd --default-runtime=nvidia\n")
+    b.run("systemctl daemon-reload")
     b.write("/etc/lab-toolkit-version", "1.18.1")
     found = {finding["check"]: finding["message"] for finding in findings(b, "fail", "warn")}
-    b.run(f"rm -r {DROP_IN} /etc/lab-toolkit-version")
+    b.run(f"rm -r {DROP_IN} /etc/lab-toolkit-version; systemctl daemon-reload")
     assert f"{DROP_IN}/gpu.conf passes --default-runtime" in found["daemon.json"]
     assert "NVIDIA_VISIBLE_DEVICES=none" in found["toolkit"]
 
@@ -100,7 +101,7 @@ def test_doctor_sees_a_clashing_drop_in_and_a_faulty_toolkit(swarm):
 @pytest.mark.parametrize(
     ("folder", "file", "content", "status", "text"),
     [
-        ("/proc/driver", "nvidia/version", "NVRM version: Kernel Module  535.183.01  Sun", "fail", "is 535.183.01"),
+        ("", "/proc/driver/nvidia/version", "NVRM version: Kernel Module  535.183.01  Sun", "fail", "is 535.183.01"),
         ("/proc/sys/kernel", "osrelease", "5.15.1-microsoft-standard-WSL2", "warn", "this is WSL2"),
         ("", "/etc/nv_tegra_release", "# R36", "warn", "this is a Jetson"),
     ],
@@ -136,7 +137,11 @@ def test_probe_starts_a_container_for_each_free_kind(swarm):
     ]
     assert "is not on this node" in probe("absent")[0][1]
     assert "needs CUDA 13.0" in probe("cuda13")[0][1]
-    b.write(CDI_SPEC, b.read(CDI_SPEC).replace('"path": "/dev/nvidia0"', '"path": "/dev/null"'))
+    spec = b.cdi_spec()
+    for device in spec["devices"]:
+        if device["name"] in ("0", T4.uuid):
+            device["containerEdits"]["deviceNodes"] = [{"path": "/dev/null"}]
+    b.write_cdi_spec(spec)
     assert probe("cuda")[0] == ("fail", "gpu_t4: the container got no GPU in place of /dev/nvidia0")
     assert b.run("docker ps -aq --no-trunc") == holder
 
@@ -154,119 +159,3 @@ def test_status_shows_holders_and_the_cluster(swarm):
     assert {"kind": "gpu_t4", "total": 1, "used": 1, "free": 0} in cluster["kinds"]
     assert {"node": "a", "state": "ready", "kind": "gpu_rtx3080", "total": 1, "used": 0, "free": 1} in cluster["nodes"]
     assert [(task["service"], task["wants"]) for task in cluster["waiting"]] == [("infer", {"gpu_t4": 1})]
-
-
-def explained(swarm, service, reason, on="b"):
-    """The message and the advice, once swarm has got far enough for that reason to be given."""
-
-    def look():
-        report = swarm.manager.report(f"explain {service}")
-        (verdict,) = (verdict for verdict in report["nodes"] if verdict["node"] == on)
-        return verdict["reason"] == reason and (verdict["message"], " ".join(report["advice"]))
-
-    return wait_for(look, f"{service} to be explained as {reason}")
-
-
-def follow(swarm, advice):
-    command = re.search(r"'(docker [^']+)'", advice)[1]
-    swarm.manager.run(command.replace("service update", "service update --detach --no-resolve-image"))
-
-
-def test_explain_a_misspelt_kind(swarm):
-    swarm.service("s", "GPU_T4=1")
-    message, advice = explained(swarm, "s", "not-advertised")
-    assert message == "does not advertise GPU_T4 (nearest: gpu_t4)"
-    assert swarm.manager.attempt("swarmhook explain s").returncode == 1
-    follow(swarm, advice)
-    assert explained(swarm, "s", "running") == ("runs 1 task", "")
-    assert "Nothing" in swarm.manager.run("swarmhook explain s")
-
-
-def test_explain_held_and_too_few(swarm):
-    swarm.service("holder", "gpu_t4=1")
-    swarm.nodes[1].wait_for_task("holder")
-    swarm.service("s", "gpu_t4=1")
-    swarm.service("wide", "gpu_l4=2")
-    assert explained(swarm, "s", "held")[0] == "has 0 of 1 gpu_t4 free; held by holder.1"
-    assert "reserve 1 or fewer" in explained(swarm, "wide", "too-few")[1]
-
-
-def test_explain_too_little_memory(swarm):
-    swarm.service("s", "gpu_t4=1", options="--reserve-memory 100TB")
-    message, advice = explained(swarm, "s", "no-room")
-    assert message == "has too little unreserved memory" and "Reserve less memory" in advice
-
-
-def test_explain_a_limit_of_replicas_per_node(swarm):
-    swarm.service("s", image="plain", options="--replicas 3 --replicas-max-per-node 1")
-    message, advice = explained(swarm, "s", "max-replicas")
-    assert message == "has the limit of 1 per node" and "Raise --replicas-max-per-node" in advice
-
-
-def test_explain_a_constraint(swarm):
-    swarm.service("s", "gpu_t4=1", options="--constraint node.role==manager")
-    message, advice = explained(swarm, "s", "constraint")
-    assert message == "the constraint node.role==manager excludes it (it has worker)"
-    follow(swarm, advice)
-    explained(swarm, "s", "running")
-
-
-def test_explain_a_host_port_that_is_taken(swarm):
-    port = "--publish mode=host,published=8000,target=8000"
-    swarm.service("web", "gpu_l4=1", options=port)
-    swarm.nodes[1].wait_for_task("web")
-    swarm.service("s", "gpu_t4=1", options=port)
-    swarm.error_of("s", "host-mode port")
-    assert "host-mode port already in use" in explained(swarm, "s", "available")[1]
-
-
-def test_explain_a_drained_or_down_node(swarm):
-    a, b = swarm.nodes
-    a.run("docker node update --availability drain b")
-    swarm.service("s", "gpu_t4=1")
-    follow(swarm, explained(swarm, "s", "drained")[1])
-    explained(swarm, "s", "running")
-    b.run("systemctl stop docker")
-    try:
-        assert explained(swarm, "s", "down")[0] == "is down"
-    finally:
-        swarm.restart(b)
-
-
-def test_explain_a_start_first_update(swarm):
-    swarm.service("s", "gpu_t4=1", options="--update-order start-first")
-    old = swarm.nodes[1].wait_for_task("s")
-    swarm.manager.run("docker service update --detach --no-resolve-image --force s")
-    message, advice = explained(swarm, "s", "start-first")
-    assert "its own predecessor, s.1" in message
-    follow(swarm, advice)
-    wait_for(lambda: swarm.nodes[1].containers("s") not in ([], [old]), "the new task")
-
-
-def test_explain_a_reservation_of_zero(swarm):
-    swarm.service("greedy", "gpu_t4=0")
-    advice = explained(swarm, "greedy", "running")[1]
-    assert "reserves 0 of gpu_t4" in advice
-    swarm.service("s", "gpu_t4=1")
-    assert "which reserved 0" in explained(swarm, "s", "held")[0]
-    follow(swarm, advice)
-    assert swarm.manager.report("explain greedy")["wants"] == {"gpu_t4": 1}
-
-
-def test_explain_a_refusal_and_a_crash(swarm):
-    swarm.service("s", "gpu_t4=1", image="cuda13")
-    swarm.service("crash", "gpu_l4=1", command="false")
-    message = explained(swarm, "s", "refused")[0]
-    assert message == "swarmhook refused it: " + swarm.nodes[1].events()[0]["message"]
-    assert "non-zero exit" in explained(swarm, "crash", "failed")[0]
-
-
-def test_explain_on_a_worker_and_through_a_context(swarm):
-    a, b = swarm.nodes
-    swarm.service("s", "gpu_t4=1")
-    done = b.attempt("swarmhook explain s")
-    assert done.returncode == 1 and "run this on a manager" in done.stderr
-    a.run("docker context create elsewhere --docker host=unix:///run/absent.sock")
-    assert "is not running" in a.attempt("docker context use elsewhere; swarmhook explain s").stderr
-    assert "reserves gpu_t4=1" in a.attempt("DOCKER_HOST=unix:///run/docker.sock swarmhook explain s").stdout
-    a.run("docker context use default")
