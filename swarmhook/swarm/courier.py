@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from swarmhook.runtime import limits
+from swarmhook.runtime import ids, limits
 from swarmhook.runtime.errors import Problem, SwarmhookError, quoted
 
 from . import relay, reports, services, state, task_logs
@@ -78,10 +78,9 @@ def fetch(api: "docker.APIClient", name: str, question: str = "", seconds: int =
         return [task for task in node.own_tasks if task.service.name == service_name]
 
     def has_finished(swarm: Swarm) -> bool:
-        return all(any(task.has_ended for task in tasks_on(node)) for node in swarm.nodes if relay.can_run_on(node))
+        return all(any(task.has_ended for task in tasks_on(node)) for node in swarm.nodes if relay.should_run_on(node))
 
-    image = relay.image_of(state.fetch(api))
-    services.create(api, _specification(service_name, image, Request(name, question), seconds))
+    services.create(api, _specification(state.fetch(api), service_name, Request(name, question), seconds))
     try:
         nodes = services.wait_until(api, has_finished, seconds + _START_SECONDS).nodes
         found = task_logs.in_parallel(api, lambda node: _collect(api, node, tasks_on(node)), nodes, READ_SECONDS + 1)
@@ -91,10 +90,12 @@ def fetch(api: "docker.APIClient", name: str, question: str = "", seconds: int =
     return [delivery or Delivery(node, problem=too_slow) for node, delivery in zip(nodes, found, strict=True)]
 
 
-def _specification(service_name: str, image: str, request: Request, seconds: int) -> Json:
+def _specification(swarm: Swarm, service_name: str, request: Request, seconds: int) -> Json:
     labels = {_FILE_LABEL: request.name, _QUESTION_LABEL: request.question, _SENT_LABEL: str(int(time.time()))}
     command = ["sh", "-c", _SCRIPT, "courier", request.name, str(seconds)]
-    spec = services.specification(service_name, "courier", image, command, labels)
+    spec = services.specification(
+        service_name, "courier", relay.image_of(swarm), command, labels, relay.constraints_for(swarm)
+    )
     services.mount_report_folder(spec)
     spec["TaskTemplate"]["RestartPolicy"] = {"Condition": "none"}
     spec["TaskTemplate"]["LogDriver"] = services.log_driver(megabytes=8)
@@ -133,5 +134,4 @@ def abandoned(swarm: Swarm) -> list[Service]:
 
 
 def _sent(service: Service) -> int:
-    label = service.label(_SENT_LABEL)
-    return int(label) if label.isdecimal() else 0
+    return ids.whole_number(service.label(_SENT_LABEL)) or 0

@@ -77,11 +77,13 @@ def bookkeeping_cause(swarm: Swarm, node: Node, task: Task) -> Cause | None:
     counts_jobs = enforcer.counts_finished_jobs(swarm)
     is_named = not all(map(node.is_counted, kinds))
 
+    if counts_jobs and _had_finished(task):
+        return _finished_job(task, "that task, which had finished and is now run again,", [task.service.name])
+    if counts_jobs and jobs:
+        return _finished_job(task, f"the finished tasks of {listed(jobs)}", jobs)
     if is_named and at_the_same_time:
         rival = at_the_same_time[0]
         return _double_booked(node, task, "a placeholder" if rival.role else rival.name)
-    if counts_jobs and jobs:
-        return _finished_job(task, f"the finished tasks of {listed(jobs)}", f"'docker service rm {' '.join(jobs)}'")
     # The rival's record has gone with its service, so only the circumstances are left.
     if is_named and not counts_jobs:
         return _double_booked(node, task, "another task, most likely")
@@ -89,7 +91,7 @@ def bookkeeping_cause(swarm: Swarm, node: Node, task: Task) -> Cause | None:
         culprit = "most likely a finished job, since removed,"
         if is_named:
             culprit = "a task that is now gone, either a finished job or one that it booked on the same GPU,"
-        return _finished_job(task, culprit, "'docker service rm JOB'")
+        return _finished_job(task, culprit, ["JOB"])
     return None
 
 
@@ -104,6 +106,11 @@ def _has_node_changed(node: Node, task: Task) -> bool:
         if not was_counted and not set(values) <= set(node.offers.get(kind, ())):
             return True
     return False
+
+
+def _had_finished(task: Task) -> bool:
+    """A rejection leaves the last word on the container as it was, and one that has exited has no process."""
+    return task.service.is_job and bool(task.container) and not dig(task.raw, "Status", "ContainerStatus", "PID")
 
 
 def _updated(task: Task) -> str:
@@ -130,10 +137,10 @@ def _double_booked(node: Node, task: Task, rival: str) -> Cause:
     return cause("double-booked", message, fix)
 
 
-def _finished_job(task: Task, culprit: str, removal: str) -> Cause:
+def _finished_job(task: Task, culprit: str, jobs: list[str]) -> Cause:
     message = f"swarm rejected {task.name} at a node update, because it counted {culprit} as still holding the GPU"
     fix = (
-        f"Remove jobs when they finish, with {removal}, "
+        f"Remove jobs when they finish, with 'docker service rm {' '.join(jobs)}', "
         f"or upgrade the managers to Docker {enforcer.FORGETS_FINISHED_JOBS_FROM}"
     )
     return cause("finished-job", message, fix)

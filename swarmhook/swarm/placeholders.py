@@ -50,10 +50,10 @@ class _Need:
 
 def specification(placeholder: Placeholder, image: str) -> Json:
     labels = {_NODE_LABEL: placeholder.node_id}
-    spec = services.specification(placeholder.name, "placeholder", image, ["sleep", _FOR_EVER], labels)
+    pin = [f"node.id=={placeholder.node_id}"]
+    spec = services.specification(placeholder.name, "placeholder", image, ["sleep", _FOR_EVER], labels, pin)
     template = spec["TaskTemplate"]
     template["ContainerSpec"]["Env"].append("SWARMHOOK_PLACEHOLDER=1")
-    template["Placement"] = {"Constraints": [f"node.id=={placeholder.node_id}"]}
     reservation = {"DiscreteResourceSpec": {"Kind": placeholder.kind, "Value": placeholder.size}}
     template["Resources"] = {"Reservations": {"GenericResources": [reservation]}}
     return spec

@@ -1,9 +1,11 @@
 """The relay: a global service that prints each node's report, so that a manager can read it in that task's log."""
 
+import copy
 import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from swarmhook.runtime import ids
 from swarmhook.runtime.errors import Problem, SwarmhookError, brief
 
 from . import reports, services, state, task_logs
@@ -44,8 +46,9 @@ done
 Condition = Literal["fresh", "stale", "silent", "no-monitor", "broken"]
 
 NO_MONITOR = Problem("it runs no monitor", "run 'sudo systemctl enable --now swarmhook-monitor' there")
+_NO_GPUS = Problem("it advertises no GPU, so it is not asked", "if it has one, run 'sudo swarmhook doctor' there")
 _CHECK_DOCKER = "check Docker on that node, and its route to the managers"
-OTHER_IMAGE = "let the node pull it, or name another image that has a shell with 'swarmhook sync --image NAME'"
+_OTHER_IMAGE = "let the node pull it, or name another image that has a shell with 'swarmhook sync --image NAME'"
 
 
 @dataclass
@@ -74,42 +77,60 @@ def image_of(swarm: Swarm) -> str:
     return relay.image if relay else services.DEFAULT_IMAGE
 
 
-def specification(image: str) -> Json:
-    spec = services.specification(NAME, "relay", image, ["sh", "-c", _SCRIPT], {_REVISION_LABEL: str(_REVISION)})
+def specification(image: str, constraints: list[str]) -> Json:
+    labels = {_REVISION_LABEL: str(_REVISION)}
+    spec = services.specification(NAME, "relay", image, ["sh", "-c", _SCRIPT], labels, constraints)
     services.mount_report_folder(spec)
     return spec
+
+
+def _is_left_out(node: Node) -> bool:
+    """A worker without GPUs seldom has the folder, and swarm would try to mount it there for ever."""
+    return not (node.gpu_kinds or node.is_manager or any(task.is_running for task in _relay_tasks(node)))
+
+
+def constraints_for(swarm: Swarm) -> list[str]:
+    """Changing these restarts no task of the relay, and updates no node."""
+    return sorted(_exclusion(node) for node in swarm.nodes if _is_left_out(node))
+
+
+def _exclusion(node: Node) -> str:
+    return f"node.id!={node.id}"
+
+
+def should_run_on(node: Node) -> bool:
+    return node.is_open and not _is_left_out(node)
 
 
 def ensure(api: "docker.APIClient", swarm: Swarm, image: str | None = None) -> Literal["created", "updated"] | None:
     """Says what it had to do. With no image, the one that is remembered stays."""
     relay = find(swarm)
-    image = image or image_of(swarm)
+    wanted = specification(image or image_of(swarm), constraints_for(swarm))
     if relay is None:
         if any(service.name == NAME for service in swarm.services):
             raise SwarmhookError(f"the service {NAME} is not swarmhook's own", "remove it, or give it another name")
-        return "created" if services.create(api, specification(image)) else None
-    revision = relay.label(_REVISION_LABEL)
-    is_older = not revision.isdecimal() or int(revision) < _REVISION
-    if relay.image == image and not is_older:
+        return "created" if services.create(api, wanted) else None
+
+    revision = ids.whole_number(relay.label(_REVISION_LABEL)) or 0
+    has_other_image = image not in (None, relay.image)
+    if revision >= _REVISION and not has_other_image and relay.constraints == constraints_for(swarm):
         return None
-    if services.update(api, relay, specification(image)):
+    if revision > _REVISION:
+        # A later release wrote it, so only what every release agrees on may change.
+        wanted = copy.deepcopy(relay.raw["Spec"])
+        wanted["TaskTemplate"]["ContainerSpec"]["Image"] = image or relay.image
+        wanted["TaskTemplate"]["Placement"] = {"Constraints": constraints_for(swarm)}
+    if services.update(api, relay, wanted):
         return "updated"
-    if image_of(state.fetch(api)) != image:
+    if has_other_image and image_of(state.fetch(api)) != image:
         raise SwarmhookError(f"another manager changed {NAME} at the same moment", "run this again")
     return None
 
 
-def wait_for_start(api: "docker.APIClient", seconds: float) -> Swarm:
-    """Until the relay runs, or has failed to, on every node that takes tasks."""
-
-    def has_started(swarm: Swarm) -> bool:
-        return all(_has_tried_to_start(node, image_of(swarm)) for node in swarm.nodes if can_run_on(node))
-
-    return services.wait_until(api, has_started, seconds)
-
-
-def can_run_on(node: Node) -> bool:
-    return node.is_open and state.dig(node.raw, "Description", "Platform", "OS") == "linux"
+def has_started(swarm: Swarm) -> bool:
+    """Whether the relay runs, or has failed to, on every node where it should."""
+    image = image_of(swarm)
+    return all(_has_tried_to_start(node, image) for node in swarm.nodes if should_run_on(node))
 
 
 def _has_tried_to_start(node: Node, image: str) -> bool:
@@ -124,12 +145,13 @@ def _relay_tasks(node: Node) -> list[Task]:
 
 
 def gather(api: "docker.APIClient") -> Gathered:
-    """Every node's report, with the relay set up first if it is missing."""
+    """Every node's report, with the relay set up first if it is missing, or leaves out a node that now has GPUs."""
     swarm = state.fetch(api)
+    relay = find(swarm)
     created = False
-    if find(swarm) is None:
+    if relay is None or any(_exclusion(node) in relay.constraints for node in swarm.nodes if should_run_on(node)):
         created = ensure(api, swarm) == "created"
-        swarm = wait_for_start(api, START_SECONDS)
+        swarm = services.wait_until(api, has_started, START_SECONDS)
     return Gathered(swarm, read(api, swarm), created)
 
 
@@ -155,7 +177,7 @@ def _read_node(api: "docker.APIClient", node: Node) -> Reading:
     running = next((task for task in tasks if task.is_running), None)
     if running is None or node.state != "ready":
         problem = why_not_running(node, tasks, "the relay")
-        return Reading(node, "no-monitor" if problem is NO_MONITOR else "silent", problem=problem)
+        return Reading(node, "no-monitor" if problem in (NO_MONITOR, _NO_GPUS) else "silent", problem=problem)
     try:
         return _read_task(api, node, running)
     except task_logs.NoAnswer as error:
@@ -169,6 +191,8 @@ def why_not_running(node: Node, tasks: list[Task], service: str) -> Problem:
     """`tasks` are those of a service of ours on the node, the newest first."""
     if node.state != "ready":
         return Problem(f"it is {node.state}", _CHECK_DOCKER)
+    if _is_left_out(node):
+        return _NO_GPUS
     if node.availability != "active":
         closed = "drained" if node.availability == "drain" else "paused"
         return Problem(
@@ -178,11 +202,11 @@ def why_not_running(node: Node, tasks: list[Task], service: str) -> Problem:
     if reports.FOLDER in error:
         return NO_MONITOR  # only a monitor makes that folder
     if "No such image" in error:
-        return Problem(f"it lacks the image of {service}, {tasks[0].service.image}", OTHER_IMAGE)
+        return Problem(f"it lacks the image of {service}, {tasks[0].service.image}", _OTHER_IMAGE)
     if error:
         fix = f"see 'docker service ps --no-trunc {tasks[0].service.name}'"
         return Problem(f"{service} failed there: {brief(error, 300)}", fix)
-    return Problem(f"{service} has not started there yet", "try again in a moment")
+    return Problem(f"{service} has not started there yet", "run 'swarmhook sync', which waits for it")
 
 
 def _read_task(api: "docker.APIClient", node: Node, task: Task) -> Reading:

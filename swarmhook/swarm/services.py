@@ -19,11 +19,13 @@ DEFAULT_IMAGE = "busybox"
 NAME_PREFIX = "swarmhook-"
 REPORT_MOUNT = "/report"
 _NOBODY = "65534:65534"
-_NANOSECONDS = 10**9
+_RETRY_NANOSECONDS = 10 * 10**9
 _POLL_SECONDS = 0.25
 
 
-def specification(name: str, role: Role, image: str, command: list[str], labels: dict[str, str]) -> Json:
+def specification(
+    name: str, role: Role, image: str, command: list[str], labels: dict[str, str], constraints: list[str]
+) -> Json:
     """A global service with no privileges, no GPU and a small log, which ends at once when it is told to."""
     labels = {ROLE_LABEL: role, **labels}
     container = {
@@ -40,8 +42,8 @@ def specification(name: str, role: Role, image: str, command: list[str], labels:
     }
     template = {
         "ContainerSpec": container,
-        "Placement": {"Constraints": ["node.platform.os==linux"]},
-        "RestartPolicy": {"Condition": "any", "Delay": 5 * _NANOSECONDS},
+        "Placement": {"Constraints": constraints},
+        "RestartPolicy": {"Condition": "any", "Delay": _RETRY_NANOSECONDS},
         "LogDriver": log_driver(megabytes=1),
     }
     return {
@@ -60,7 +62,7 @@ def log_driver(megabytes: int) -> Json:
 
 def mount_report_folder(spec: Json) -> None:
     mount = {"Type": "bind", "Source": reports.FOLDER, "Target": REPORT_MOUNT, "ReadOnly": True}
-    spec["TaskTemplate"]["ContainerSpec"]["Mounts"] = [{**mount, "BindOptions": {"CreateMountpoint": True}}]
+    spec["TaskTemplate"]["ContainerSpec"]["Mounts"] = [mount]
 
 
 def with_role(swarm: Swarm, role: Role) -> list[Service]:

@@ -28,15 +28,14 @@ class Outcome:
 
 
 def run(api: "docker.APIClient", image: str | None = None, patience: float = 0) -> Outcome:
-    """`patience` is how many seconds to wait for a relay that had to be set up."""
+    """`patience` is how many seconds to wait for a relay that is still starting."""
     swarm = state.fetch(api)
-    image = image or relay.image_of(swarm)
     changes = []
-    was_missing = relay.find(swarm) is None
     if done := relay.ensure(api, swarm, image):
-        changes.append(f"{done} the service {relay.NAME}, with the image {image}")
-    if done or was_missing:
-        swarm = relay.wait_for_start(api, patience)
+        changes.append(f"{done} the service {relay.NAME}, with the image {image or relay.image_of(swarm)}")
+    image = image or relay.image_of(swarm)
+    if patience and (done or not relay.has_started(swarm)):
+        swarm = services.wait_until(api, relay.has_started, patience)
     for service in courier.abandoned(swarm):
         if services.remove(api, service.id):
             changes.append(f"removed the abandoned service {service.name}")

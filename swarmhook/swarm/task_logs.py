@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+from swarmhook.engine import client
 from swarmhook.runtime import limits
 from swarmhook.runtime.errors import SwarmhookError
 
@@ -120,7 +121,7 @@ def in_parallel(
 ) -> list[Result | None]:
     """Each item's result, or None for those still open when nothing has finished for that many seconds.
 
-    The threads are daemons, which a pool's are not: over ssh a read has no time limit, and must not hold up our exit.
+    The threads are daemons, which a pool's are not, so that a read that is stuck cannot hold up our exit.
     """
     waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
     finished: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
@@ -140,7 +141,7 @@ def in_parallel(
 
     for index in range(len(items)):
         waiting.put(index)
-    readers = _READERS_OVER_SSH if api.base_url.endswith("://ssh") else _READERS
+    readers = _READERS_OVER_SSH if client.is_over_ssh(api) else _READERS
     for _ in range(min(readers, len(items))):
         threading.Thread(target=serve, daemon=True).start()
     for _ in items:

@@ -162,7 +162,7 @@ def with_relay(replies, reports_by_node, age=0):
 
     Each has a Report written `age` seconds ago, the bytes of a file, a Log, NO_REPORT, or None if it never answers.
     """
-    relay_service = own_service(relay.specification("busybox"))
+    relay_service = own_service(relay.specification("busybox", []))
     tasks = {name: task(relay_service, None, name) for name in reports_by_node}
     logs = {f"tasks/{tasks[name]['ID']}/logs": _relay_log(report, age) for name, report in reports_by_node.items()}
     services = [*replies.get("services", ()), relay_service]

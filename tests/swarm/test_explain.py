@@ -269,6 +269,15 @@ def test_a_finished_job_is_recognised(machine):
     assert reasons == ["finished-job"] and "'docker service rm batch'" in report["advice"][0]
 
 
+def test_a_finished_task_that_was_itself_rejected(machine):
+    job = api.service("batch", {"gpu_t4": 1}, job=True)
+    finished = api.task(job, 1, "a", {"gpu_t4": "GPU-1"}, created=1, **REJECTED)
+    finished["Status"]["ContainerStatus"]["PID"] = 0
+    nodes = [api.node("a", {"gpu_t4": "GPU-1"}, manager="26.1.5")]
+    report, reasons = explain(machine, job, nodes, [HOLDING, finished], [HOLDER])
+    assert reasons == ["finished-job"] and "is now run again" in report["nodes"][0]["message"]
+
+
 def test_a_rejection_for_a_card_that_has_gone_is_not_blamed_on_swarm(machine):
     report, reasons = explain(machine, T4, [api.node("a", {"gpu_t4": "GPU-2"})], [rejected_task()])
     assert (reasons, report["rejections"]) == (["failed"], [])

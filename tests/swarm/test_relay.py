@@ -97,11 +97,12 @@ def test_a_wrong_clock_is_told_from_a_log_that_has_stopped(read, clock_error, st
 
 
 def test_nodes_where_the_relay_does_not_run(read):
-    service = api.own_service(relay.specification("busybox"))
+    service = api.own_service(relay.specification("busybox", []))
     errors = {"bare": f"bind source path does not exist: {reports.FOLDER}", "offline": "No such image: busybox"}
     nodes = [
-        *(api.node(name, {}) for name in (*errors, "new")),
-        api.node("drained", {}, availability="drain"),
+        *(api.node(name, {"gpu": 1}) for name in (*errors, "new")),
+        api.node("plain", {}),
+        api.node("drained", {"gpu": 1}, availability="drain"),
         api.node("down", {}, state="down"),
     ]
     tasks = [api.task(service, None, name, state="rejected", error=error) for name, error in errors.items()]
@@ -111,8 +112,36 @@ def test_nodes_where_the_relay_does_not_run(read):
         "offline": ("silent", "it lacks the image of the relay, busybox"),
         "new": ("silent", "the relay has not started there yet"),
         "drained": ("silent", "it is drained, so swarm does not start the relay there"),
+        "plain": ("no-monitor", "it advertises no GPU, so it is not asked"),
         "down": ("silent", "it is down"),
     }
+
+
+@pytest.mark.parametrize(
+    ("revision", "image", "constraints", "expected"),
+    [
+        ("1", None, ["node.id!=id-plain"], None),
+        ("2", "busybox", ["node.id!=id-plain"], None),
+        ("0", None, ["node.id!=id-plain"], ("busybox", "ours")),
+        ("1", None, [], ("busybox", "ours")),
+        ("2", "alpine", [], ("alpine", "theirs")),
+    ],
+)
+def test_an_older_relay_is_replaced_and_a_newer_one_keeps_its_script(
+    monkeypatch, revision, image, constraints, expected
+):
+    spec = relay.specification("busybox", constraints)
+    spec["Labels"]["swarmhook.revision"] = revision
+    spec["TaskTemplate"]["ContainerSpec"]["Command"] = ["theirs"]
+    nodes = [api.node("a", {"gpu": 1}), api.node("boss", {}, manager="29.7.2"), api.node("plain", {})]
+    written = []
+    monkeypatch.setattr(relay.services, "update", lambda _api, _service, spec: written.append(spec) or True)
+    relay.ensure(None, state.build(nodes, [api.own_service(spec)], []), image)
+    assert len(written) == bool(expected)
+    for template in (each["TaskTemplate"] for each in written):
+        whose = "theirs" if template["ContainerSpec"]["Command"] == ["theirs"] else "ours"
+        assert (template["ContainerSpec"]["Image"], whose) == expected
+        assert template["Placement"] == {"Constraints": ["node.id!=id-plain"]}
 
 
 def test_the_largest_card_is_known_only_when_every_node_with_the_kind_has_told(read):
