@@ -1,16 +1,18 @@
 """One CDI spec file, read strictly: we must be able to carry out all of it."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from swarmhook.runtime import fastjson
-from swarmhook.runtime.errors import SwarmhookError, quoted
+from swarmhook.runtime.errors import SwarmhookError, listed, quoted
 from swarmhook.runtime.shapes import Json
 
 from . import yaml_tree
 
 VERSIONS = ("0.3.0", "0.4.0", "0.5.0", "0.6.0", "0.7.0", "0.8.0", "1.0.0", "1.1.0")
+_FIX = "make it anew with 'nvidia-ctk cdi generate'"
 
 # A schema is a pattern for text, `int`, `dict` for anything, a list of one schema, or fields ("!" if required).
 _TEXT = r"[^\0]*"
@@ -57,47 +59,67 @@ class CdiSpec:
 
 
 def parse(source: str, file: str) -> CdiSpec:
+    """The spec, or one error that names all of its problems."""
     if file.endswith(".json"):
         data = fastjson.parse_object(source.encode(), file, "")
     else:
         data = yaml_tree.parse(source, file).data()
     version = data.get("cdiVersion") if isinstance(data, dict) else None
     if str(version).removeprefix("v") not in VERSIONS:
-        raise SwarmhookError(f"{file} has cdiVersion {quoted(version)}, and we know {VERSIONS[0]} to {VERSIONS[-1]}")
-    spec = _checked(data, _SPEC, "the spec", file)
-    devices = {device["name"]: device["containerEdits"] for device in spec["devices"]}
-    if len(devices) < len(spec["devices"]):
-        raise SwarmhookError(f"{file} gives two devices one name")
+        problem = f"{file} has cdiVersion {quoted(version)}, and swarmhook reads {VERSIONS[0]} to {VERSIONS[-1]}"
+        raise SwarmhookError(problem, f"{_FIX}, or upgrade swarmhook")
+
+    problems: list[str] = []
+    spec = _checked(data, _SPEC, "the spec", problems)
+    names = Counter(device.get("name") for device in spec.get("devices") or () if device)
+    problems += [f"gives two devices one name, {quoted(name)}" for name, times in names.items() if name and times > 1]
+    if problems:
+        raise SwarmhookError(f"{file} {listed(list(dict.fromkeys(problems)), most=8)}", _FIX)
+
     common = spec.get("containerEdits", {})
-    for node in (node for edits in (common, *devices.values()) for node in edits.get("deviceNodes", ())):
-        if not node.get("major"):  # Go's way to say that the numbers are absent
-            node.pop("major", None)
-            node.pop("minor", None)
-        if node.get("type") == "u":
-            node["type"] = "c"
+    devices = {device["name"]: device["containerEdits"] for device in spec["devices"]}
+    for edits in (common, *devices.values()):
+        for device_node in edits.get("deviceNodes", ()):
+            _normalise(device_node)
     return CdiSpec(file, spec["kind"], common, devices)
 
 
-def _checked(value: Any, schema: Any, field: str, file: str) -> Any:
-    """The value without its empty fields, if it fits the schema."""
+def _normalise(device_node: Json) -> None:
+    # Go leaves zeros out when it writes a spec. So no major means no numbers, and a major alone means minor 0.
+    if not device_node.get("major"):
+        device_node.pop("major", None)
+        device_node.pop("minor", None)
+    if device_node.get("type") == "u":  # mknod's other letter for a character device
+        device_node["type"] = "c"
+
+
+def _checked(value: Any, schema: Any, field: str, problems: list[str]) -> Any:
+    """The value without its empty fields. What does not fit the schema becomes None, and is added to `problems`."""
     if isinstance(schema, str) and type(value) in (str, int) and re.fullmatch(schema, str(value)):
         return str(value)
-    if (schema is int and type(value) is int and value >= 0) or (schema is dict and isinstance(value, dict)):
+    if schema is int and type(value) is int and value >= 0:
+        return value
+    if schema is dict and isinstance(value, dict):
         return value
     if isinstance(schema, list) and isinstance(value, list):
-        return [_checked(item, schema[0], field, file) for item in value]
-    if not (isinstance(schema, dict) and isinstance(value, dict)):
-        raise SwarmhookError(f"{file} has {quoted(value)} for {field}")
+        return [_checked(item, schema[0], field, problems) for item in value]
+    if isinstance(schema, dict) and isinstance(value, dict):
+        return _checked_fields(value, schema, field, problems)
+    problems.append(f"has {quoted(value)} for {field}")
+    return None
 
+
+def _checked_fields(value: Json, schema: Json, field: str, problems: list[str]) -> Json:
     # Go's JSON reader takes field names in any letter case.
-    given = {key.lower(): (key, item) for key, item in value.items() if item not in (None, "", [], {})}
+    unread = {key.lower(): key for key, item in value.items() if item not in (None, "", [], {})}
     checked = {}
-    for label, inner in schema.items():
-        name = label.rstrip("!")
-        if name.lower() in given:
-            checked[name] = _checked(given.pop(name.lower())[1], inner, name, file)
-        if label.endswith("!") and not checked.get(name):
-            raise SwarmhookError(f"{file} lacks {name} in {field}")
-    for key, _ in given.values():
-        raise SwarmhookError(f"{file} has {quoted(key)} in {field}, which swarmhook cannot apply")
+    for label, inner_schema in schema.items():
+        name = label.removesuffix("!")
+        problems_before = len(problems)
+        if key := unread.pop(name.lower(), None):
+            checked[name] = _checked(value[key], inner_schema, name, problems)
+        is_reported = len(problems) > problems_before
+        if label.endswith("!") and not checked.get(name) and not is_reported:
+            problems.append(f"lacks {name} in {field}")
+    problems += [f"has {quoted(key)} in {field} (which swarmhook cannot apply)" for key in unread.values()]
     return checked

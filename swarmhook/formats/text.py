@@ -9,8 +9,9 @@ from swarmhook.runtime.errors import SwarmhookError
 
 def decode(data: bytes, name: str) -> str:
     """UTF-8, or UTF-16 as PowerShell writes it, without the byte order mark. Line ends are kept."""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SwarmhookError(f"{name} line {line} is not UTF-8 text", "save the file as UTF-8") from None
