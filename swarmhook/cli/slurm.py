@@ -6,8 +6,9 @@ import click
 from swarmhook.nvidia import nvml
 from swarmhook.runtime import programs
 from swarmhook.runtime.errors import SwarmhookError, printable, quoted
-from swarmhook.slurm.jobs import gres as describe_gres
-from swarmhook.slurm.jobs import job_environment, short_host_name
+from swarmhook.slurm import commands
+from swarmhook.slurm.gres import describe
+from swarmhook.slurm.run import prepare
 
 from . import options, output
 
@@ -18,14 +19,22 @@ def slurm() -> None:
 
 
 @slurm.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--from-zero",
+    is_flag=True,
+    help="Put numbers from 0 in CUDA_VISIBLE_DEVICES, for programs such as vLLM that take no UUID there. "
+    "Containers must then choose their GPUs by NVIDIA_VISIBLE_DEVICES.",
+)
 @click.argument("command", nargs=-1, required=True)
-def run(command: tuple[str, ...]) -> None:
+def run(from_zero: bool, command: tuple[str, ...]) -> None:
     """Run COMMAND with the UUIDs of this job's GPUs in its environment."""
-    added = job_environment(os.environ, command, nvml.discover)
+    launch = prepare(os.environ, command, nvml.discover, from_zero)
     path = shutil.which(command[0])
     if not path:
         raise SwarmhookError(f"there is no command {quoted(command[0])}", "check its spelling and PATH")
-    programs.become(path, list(command[1:]), added)
+    for warning in launch.warnings:
+        output.tell(str(warning), "warning: ")
+    programs.become(path, list(command[1:]), launch.variables)
 
 
 @slurm.command()
@@ -34,10 +43,13 @@ def gres(as_json: bool) -> None:
     """Print this node's gres.conf lines and its Gres= value for slurm.conf."""
     inventory = nvml.discover()
     for index, reason in inventory.unreadable.items():
-        output.tell(f"GPU {index} is left out, because NVML answered {quoted(reason)}", "warning: ")
-    result = describe_gres(inventory, short_host_name())
+        output.tell(f"GPU {index} is left out, because the driver answered {quoted(reason)}", "warning: ")
+    node = commands.short_host_name()
+    described = describe(inventory, node, commands.installed_version)
+    for warning in described.warnings:
+        output.tell(str(warning), "warning: ")
     if as_json:
-        output.show_json(result)
+        output.show_json({"node": node, "gres_conf": described.lines, "gres": described.value})
     else:
-        comment = f"# In slurm.conf, set GresTypes=gpu and add to this node's line: Gres={result.gres}"
-        output.show(map(printable, [*result.gres_conf, comment]))
+        comment = f"# In slurm.conf, set GresTypes=gpu and add to this node's line: Gres={described.value}"
+        output.show(map(printable, [*described.lines, comment]))

@@ -50,6 +50,10 @@ def test_concurrent_jobs_run_their_containers_on_their_own_gpus(lab):
     assert a.run("srun --gres=gpu:l4:1 printenv CUDA_VISIBLE_DEVICES") == "0"
     assert a.run("srun --gres=gpu:l4:1 swarmhook slurm run -- printenv CUDA_VISIBLE_DEVICES") == CARDS[2].uuid
 
+    container = "docker run --rm -e CUDA_VISIBLE_DEVICES -e NVIDIA_VISIBLE_DEVICES -e SWARMHOOK_UNRESERVED=allow cuda"
+    show = "sh -c 'echo $CUDA_VISIBLE_DEVICES /dev/nvidia[0-9]*'"
+    assert a.run(f"srun --gres=gpu:l4:1 swarmhook slurm run --from-zero -- {container} {show}") == "0 /dev/nvidia2"
+
     a.run(f"cp -r {REPOSITORY}/config/slurm /run/project")
     submit = "cd /run/project && IMAGE=cuda SECONDS_TO_RUN=600 sbatch --parsable"
     jobs = [a.run(f"{submit} job.sh") for _ in range(2)]
