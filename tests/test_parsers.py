@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -12,14 +11,13 @@ from swarmhook.formats import yaml_tree
 from swarmhook.node.settings import KIND_NAME
 from swarmhook.nvidia.kinds import model_kind
 from swarmhook.runtime import limits, paths, spec
-from swarmhook.runtime.errors import SwarmhookError, printable
-from swarmhook.swarm import constraints, state
+from swarmhook.runtime.errors import SwarmhookError
 
-from .support import api, gpus
+from .support import gpus
 from .support.inputs import READERS
 from .support.machine import REPOSITORY, sample_spec
 from .support.stacks import CONVERTIBLE, count_of
-from .support.strategies import JSON, damaged
+from .support.strategies import damaged
 
 SEEDS = {
     "spec": [json.dumps(sample_spec("A=b"))],
@@ -50,19 +48,26 @@ def test_a_damaged_file_is_read_or_refused_by_name(name, data):
         )
 
 
-@given(JSON.filter(lambda value: "e" not in repr(value).replace("None", "") and "." not in repr(value)))
-def test_yaml_reads_json(value):
-    with suppress(UnicodeEncodeError):
-        text = json.dumps(value, ensure_ascii=False)
-        if text.isprintable() and "<<" not in text:
-            assert yaml_tree.parse(text, "f").data() == value
+PRINTABLE = st.text(st.characters(categories=("L", "N", "P", "S")) | st.just(" "), max_size=8)
+# The tree reads neither fractions nor truth values: no caller needs them.
+TREES = st.recursive(
+    st.none() | st.integers(-(2**63), 2**64 - 1) | PRINTABLE,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(PRINTABLE, inner, max_size=3),
+)
 
 
-@given(damaged(["NVIDIA A100-SXM4-40GB MIG 1g.5gb", "node.ip==192.0.2.0/24"]), st.none() | st.integers(1, 10**6))
-def test_any_name_gives_a_kind_and_any_constraint_an_answer(text, memory):
-    kind = model_kind(text, memory)
-    assert KIND_NAME.fullmatch(kind[:63]) and kind == kind.lower()
-    assert printable(constraints.violation(text, state.build([api.node("a", {})], [], []).nodes[0])).isprintable()
+@given(TREES, st.sampled_from([None, 1]))
+def test_yaml_reads_json(value, indent):
+    assert yaml_tree.parse(json.dumps(value, ensure_ascii=False, indent=indent), "f").data() == value
+
+
+NAMES = ["NVIDIA A100-SXM4-40GB MIG 1g.5gb-me", "NVIDIA GeForce RTX 4090", "Graphics Device"]
+
+
+@given(damaged(NAMES), st.none() | st.integers(1, 10**6))
+def test_any_name_gives_a_kind(name, memory):
+    kind = model_kind(name, memory)
+    assert KIND_NAME.fullmatch(kind[:63]) and kind.startswith("gpu_") and kind == kind.lower()
 
 
 def nested(depth, opening="[", closing="]"):

@@ -1,14 +1,19 @@
+import os
 import sys
 
 import click
 
+from swarmhook.engine import client
 from swarmhook.formats import text
 from swarmhook.runtime import limits
-from swarmhook.runtime.errors import SwarmhookError, counted, printable
-from swarmhook.stack.check import check as check_stack
+from swarmhook.runtime.errors import SwarmhookError, brief, counted, printable
+from swarmhook.stack import deploying, docker_config, fit
+from swarmhook.stack.check import check as find_gpu_mistakes
+from swarmhook.stack.check import in_order
+from swarmhook.stack.convert import ConversionError
 from swarmhook.stack.convert import convert as convert_stack
-from swarmhook.stack.model import StackFile
-from swarmhook.swarm import state
+from swarmhook.stack.model import Finding, StackFile
+from swarmhook.swarm import relay, state
 
 from . import options, output
 
@@ -18,52 +23,131 @@ def stack() -> None:
     """Stack and Compose files."""
 
 
-def _load(path: str) -> StackFile:
-    return StackFile(text.read_argument(path, limits.STACK_FILE), path)
-
-
 @stack.command()
 @click.argument("file")
 @options.as_json
 def check(file: str, as_json: bool) -> None:
-    """Report the GPU mistakes in FILE. Exits 1 on an error."""
-    document, swarm = _load(file), None
-    try:
-        swarm = state.fetch_from_manager()
-    except SwarmhookError as error:
-        output.tell(f"kinds and capacity were not checked: {error.problem.message}", "note: ")
-    problems = check_stack(document, swarm)
-    errors = sum(problem.level == "error" for problem in problems)
+    """Report the GPU mistakes in FILE, and all that Docker rejects in it. Exits 1 on an error."""
+    document = _load(file)
+    cluster = _cluster_if_known()
+    findings = [*find_gpu_mistakes(document, cluster), *deploying.findings(document, _folder_of(file))]
+    verdict = docker_config.verdict(document, _folder_of(file), findings)
+    findings = in_order(findings + verdict.findings)
+    errors = sum(finding.level == "error" for finding in findings)
+
     if as_json:
-        output.show_json({"file": file, "cluster_checked": swarm is not None, "problems": problems})
+        output.show_json(
+            {
+                "file": file,
+                "cluster_checked": cluster is not None,
+                "docker_checked": verdict.is_whole,
+                "problems": [_as_json(finding) for finding in findings],
+            }
+        )
     else:
-        for problem in problems:
-            service = f"{problem.service}: " if problem.service else ""
-            click.echo(printable(f"{file}:{problem.line}: {problem.level}: {service}{problem.message}; {problem.fix}"))
-        output.tell(f"{counted(errors, 'error')}, {counted(len(problems) - errors, 'warning')}")
+        for finding in findings:
+            click.echo(printable(f"{file}:{finding.line}: {finding.level}: {_described(finding)}"))
+        _say_if_docker_is_missing(verdict)
+        output.tell(f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}")
     sys.exit(1 if errors else 0)
 
 
 @stack.command()
 @click.argument("file")
 @click.option("--kind", metavar="KIND", help="The kind to reserve. Optional where the cluster has only one.")
-def convert(file: str, kind: str | None) -> None:
-    """Print FILE with Compose's GPU syntax turned into generic_resources."""
+@click.option(
+    "--all",
+    "number_for_all",
+    metavar="N",
+    type=click.IntRange(1, limits.SLOTS),
+    help='The number of GPUs for each service that asks for "all" of them.',
+)
+def convert(file: str, kind: str | None, number_for_all: int | None) -> None:
+    """Print FILE with Compose's GPU syntax turned into generic_resources, and say what else stands in the way."""
     if kind is not None:
         options.checked_kind(kind)
-    converted = convert_stack(_load(file), lambda: kind or _only_kind())
+    document = _load(file)
+    try:
+        converted = convert_stack(document, lambda: kind or _only_kind(), number_for_all)
+    except ConversionError as refusal:
+        _tell_other_obstacles(document, file)
+        for problem in refusal.problems[:-1]:
+            output.tell(str(problem), "error: ")
+        raise
+
     for note in dict.fromkeys(converted.notes):
-        output.tell(note, "note: ")
-    click.echo(converted.source.encode(), nl=False)
+        output.tell(f"{file}:{note.line}: {_described(note)}", "note: ")
+    _tell_what_is_left(converted.stack, converted.kind, _folder_of(file))
+    click.echo(converted.stack.source.encode(), nl=False)
+
+
+def _load(file: str) -> StackFile:
+    return StackFile(text.read_argument(file, limits.STACK_FILE), file)
+
+
+def _folder_of(file: str) -> str:
+    return os.path.dirname(file) or os.curdir
+
+
+def _cluster_if_known() -> fit.Cluster | None:
+    try:
+        with client.connect() as api:
+            state.require_manager(api.info())
+            swarm = state.fetch(api)
+            return fit.cluster_of(swarm, relay.read(api, swarm))
+    except SwarmhookError as error:
+        output.tell(f"kinds and capacity were not checked: {error.problem.message}", "note: ")
+        return None
 
 
 def _only_kind() -> str:
+    fix = "name one with --kind"
     try:
         kinds = state.fetch_from_manager().gpu_kinds
     except SwarmhookError as error:
-        raise SwarmhookError(
-            f"the cluster's kinds are not known: {error.problem.message}", "name one with --kind"
-        ) from None
+        raise SwarmhookError(f"the cluster's kinds are not known: {error.problem.message}", fix) from None
     if len(kinds) != 1:
-        raise SwarmhookError(f"the cluster's GPU kinds are: {', '.join(kinds) or 'none'}", "name one with --kind")
+        raise SwarmhookError(f"the cluster's GPU kinds are: {', '.join(kinds) or 'none'}", fix)
     return kinds[0]
+
+
+def _tell_other_obstacles(document: StackFile, file: str) -> None:
+    """What a conversion would not mend either."""
+    verdict = docker_config.verdict(document, _folder_of(file), find_gpu_mistakes(document, None))
+    for finding in in_order([*deploying.findings(document, _folder_of(file)), *verdict.findings]):
+        output.tell(f"{file}:{finding.line}: {_described(finding)}", "note: ")
+
+
+def _tell_what_is_left(result: StackFile, kind: str, folder: str) -> None:
+    findings = [
+        *find_gpu_mistakes(result, None, known_gpu_kind=kind),
+        *deploying.findings(result, folder),
+        *deploying.relative_mounts(result),
+    ]
+    verdict = docker_config.verdict(result, folder, findings)
+    findings = in_order(findings + verdict.findings)
+    for finding in findings:
+        output.tell(f"line {finding.line} of the result: {_described(finding)}", "note: ")
+    _say_if_docker_is_missing(verdict)
+    if errors := sum(finding.level == "error" for finding in findings):
+        message = f"the result will not work as it is: 'swarmhook stack check' finds {counted(errors, 'error')} in it"
+        output.tell(message, "warning: ")
+
+
+def _say_if_docker_is_missing(verdict: docker_config.Verdict) -> None:
+    if not verdict.is_whole and not verdict.findings:
+        output.tell("there is no docker command here, so 'docker stack config' has not seen the file", "note: ")
+
+
+def _described(finding: Finding) -> str:
+    return f"{brief(finding.service)}: {finding.problem}" if finding.service else str(finding.problem)
+
+
+def _as_json(finding: Finding) -> dict[str, object]:
+    return {
+        "line": finding.line,
+        "level": finding.level,
+        "message": finding.problem.message,
+        "fix": finding.problem.fix,
+        "service": finding.service,
+    }

@@ -1,167 +1,170 @@
-"""The GPU mistakes in a stack file. Everything else is left to `docker stack config`."""
+"""The GPU mistakes in a stack file."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from swarmhook.engine.resources import names_gpus
-from swarmhook.formats.yaml_tree import Node
+from swarmhook.formats.yaml_tree import Element
 from swarmhook.runtime import ids
-from swarmhook.runtime.errors import brief, quoted
-from swarmhook.runtime.routes import VISIBLE_DEVICES
-from swarmhook.swarm.state import Swarm, nearest
+from swarmhook.runtime.errors import Problem, brief, quoted
 
-from . import model
-from .model import GENERIC, SPEC, StackFile
+from . import cuda_devices, fit, interpolation, shared_memory
+from .demands import ALL, deciding, demands_of, device_name
+from .fit import Cluster
+from .model import (
+    GENERIC_RESOURCES,
+    OPT_OUT,
+    SPEC,
+    VERSION_WITH_GENERIC_RESOURCES,
+    VISIBLE_DEVICES,
+    Finding,
+    Level,
+    Service,
+    StackFile,
+)
 
 _CONVERT = "'swarmhook stack convert' turns it into generic_resources"
 _LAYOUT = f"write '- {SPEC}:' with kind and value indented below it"
 
-_Found = tuple[int, str, str, str]  # line, level, message, fix
+
+def check(stack: StackFile, cluster: Cluster | None, known_gpu_kind: str = "") -> list[Finding]:
+    """Without a cluster, only a kind's name tells that it means GPUs, or that it is the `known_gpu_kind`."""
+    gpu_kinds = cluster.swarm.gpu_kinds if cluster else [known_gpu_kind]
+    findings = list(_file_version(stack))
+    for service in stack.services:
+        reserved = _reserved_gpus(service, gpu_kinds)
+        findings += _compose_syntax(service)
+        findings += _misplaced_reservations(service)
+        findings += _reservations(service)
+        findings += _variables_set_by_hand(service)
+        if reserved or deciding(demands_of(service)):
+            findings += shared_memory.findings(service)
+        if reserved:
+            findings += cuda_devices.findings(service, _most_cards(reserved, cluster))
+            findings += _start_first(service, cluster)
+    if cluster:
+        findings += fit.findings(stack, cluster)
+    return in_order(findings)
 
 
-@dataclass(frozen=True, order=True)
-class Problem:
-    line: int
-    level: str  # "error" or "warning"
-    message: str
-    fix: str
-    service: str
+def in_order(findings: list[Finding]) -> list[Finding]:
+    return sorted(set(findings), key=lambda found: (found.line, found.level, str(found.problem), found.service))
 
 
-def check(stack: StackFile, swarm: Swarm | None) -> list[Problem]:
-    problems = [
-        Problem(*found, name)
-        for name, service in stack.services.items()
-        for found in (
-            *_compose_syntax(service),
-            *_reservations(service),
-            *_by_hand(service),
-            *_placement(service, swarm),
-        )
-    ]
-    version = stack.old_version
-    if version and any(service.find(*GENERIC) for service in stack.services.values()):
+def _reserved_gpus(service: Service, gpu_kinds: list[str]) -> dict[str, int | None]:
+    return {kind: number for kind, number in service.reserved.items() if kind in gpu_kinds or names_gpus(kind, [])}
+
+
+def _most_cards(reserved: dict[str, int | None], cluster: Cluster | None) -> int:
+    """The slots of a kind that is shared by size all lie on one card."""
+    by_size = cluster.cards_by_size if cluster else {}
+    return sum(1 if kind in by_size else max(number or 1, 1) for kind, number in reserved.items())
+
+
+def _file_version(stack: StackFile) -> Iterator[Finding]:
+    version = stack.version_before(VERSION_WITH_GENERIC_RESOURCES)
+    if version and any(service.definition.find(*GENERIC_RESOURCES) for service in stack.services):
         # Recent clients read a bare "3" as the newest 3.x, and older ones as 3.0.
-        level = "warning" if version.text == "3" else "error"
-        message = f"generic_resources needs file version 3.5 or later, and this is {version.text}"
-        problems.append(Problem(version.line, level, message, 'write version: "3.8", or remove the line', ""))
-    if swarm:
-        problems += _total_demand(stack, swarm)
-    return sorted(problems)
+        level: Level = "warning" if version.text == "3" else "error"
+        message = f"generic_resources needs file version 3.5 or later, and this is {brief(version.text)}"
+        yield Finding(version.line, level, "", Problem(message, 'write version: "3.8", or remove the line'))
 
 
-def _compose_syntax(service: Node) -> Iterator[_Found]:
-    for demand in model.demands(service):
-        yield demand.line, "error", f"a stack rejects {demand.syntax}", _CONVERT
-        if demand.amount == "all" and demand.entry.key.text != "runtime":
-            yield demand.line, "error", 'a stack cannot ask for "all" GPUs', "give a number, as in count: 1"
-    for item in service.get("devices").items:
-        if item.resolved.text.startswith((model.CDI_PREFIX, "/dev/nvidia")):
-            message = f"a stack ignores the device {quoted(item.resolved.text)}"
-            yield item.line, "error", message, "reserve a GPU with generic_resources"
+def _compose_syntax(service: Service) -> Iterator[Finding]:
+    for demand in demands_of(service):
+        if demand.syntax == "devices" and demand.item:
+            message = f"a stack ignores the device {quoted(device_name(demand.item))}"
+            yield service.error(demand.line, message, _CONVERT)
+            continue
+        yield service.error(demand.line, f"a stack rejects {demand.syntax}", _CONVERT)
+        if demand.amount == ALL and demand.is_request and not service.opts_out:
+            fix = "give a number, as in count: 1, or convert with --all N"
+            yield service.error(demand.line, 'a stack cannot ask for "all" GPUs', fix)
+
+    runtime = service.definition.find("runtime")
+    if runtime and (variables := interpolation.names_in(service.setting("runtime"))):
+        name = brief(variables[0])
+        fix = f"if {name} stands for nvidia, write ${{{name}:-nvidia}} and run 'swarmhook stack convert'"
+        yield service.error(runtime.key.line, f"a stack rejects runtime, whatever {name} holds", fix)
 
 
-def _reservations(service: Node) -> Iterator[_Found]:
+def _misplaced_reservations(service: Service) -> Iterator[Finding]:
     for path in (("deploy", "resources", "limits"), ("deploy", "resources"), ("deploy",), ()):
-        if misplaced := service.find(*path, GENERIC[-1]):
+        if misplaced := service.definition.find(*path, "generic_resources"):
             message = f"generic_resources does nothing under {path[-1] if path else 'the service'}"
-            yield misplaced.key.line, "error", message, "move it to deploy.resources.reservations"
-    entry = service.find(*GENERIC)
-    if entry and entry.value.kind != "list":
-        yield entry.key.line, "error", "generic_resources is not a list", _LAYOUT
+            yield service.error(misplaced.key.line, message, "move it to deploy.resources.reservations")
+
+
+def _reservations(service: Service) -> Iterator[Finding]:
+    entry = service.definition.find(*GENERIC_RESOURCES)
+    if not entry:
+        return
+    if entry.value.form != "list":
+        yield service.error(entry.key.line, "generic_resources is not a list", _LAYOUT)
     seen = set()
-    for item in service.get(*GENERIC).items:
+    for item in entry.value.items:
         spec = item.resolved.get(SPEC)
         kind = spec.get("kind").text
         if named := item.resolved.find("named_resource_spec"):
-            yield named.key.line, "error", "a stack cannot ask for a particular GPU", f"ask for a count with {SPEC}"
-        elif not kind or not spec.find("value"):
-            yield item.line, "error", f"{SPEC} has no {'value' if kind else 'kind'} inside it", _LAYOUT
+            fix = f"ask for a count with {SPEC}"
+            yield service.error(named.key.line, "a stack cannot ask for a particular GPU", fix)
+        elif not kind:
+            yield service.error(item.line, f"{SPEC} has no kind inside it", _LAYOUT)
+        elif not spec.find("value"):
+            yield service.error(item.line, f"{SPEC} has no value inside it", _LAYOUT)
         elif kind in seen:
-            yield (
-                item.line,
-                "error",
-                f"{quoted(kind)} is reserved twice, which gives the same GPUs twice",
-                "add them up",
-            )
+            message = f"{quoted(kind)} is reserved twice, which gives the same GPUs twice"
+            yield service.error(item.line, message, "write it once, with the sum of the values")
         else:
-            yield from _value(spec.get("value"))
+            yield from _value(service, spec.get("value"))
         seen.add(kind)
 
 
-def _value(value: Node) -> Iterator[_Found]:
-    try:
-        number = float(value.text if value.integer is None else value.integer) if value.plain else math.nan
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
+def _value(service: Service, value: Element) -> Iterator[Finding]:
+    number = _number_in(value)
+    if number is None:
         message = f"the value {quoted(value.text)} is text, and a stack needs a literal number"
-        yield value.line, "error", message, "write it without quotes or variables, as in value: 1"
-    elif number < 1 or number != int(number):
-        effect = f"Docker makes it {int(number)}" if number >= 0 else "it is negative"
-        effect += ", and 0 takes every free GPU" if 0 <= number < 1 else ""
-        fix = "write a whole number from 1; to share GPUs, run 'swarmhook configure --share N' on the nodes"
-        yield value.line, "error", f"the value {brief(value.text)} is not a count: {effect}", fix
+        yield service.error(value.line, message, "write it without quotes or variables, as in value: 1")
+        return
+    if number < 0:
+        effect = "it is negative"
+    elif number < 1:
+        effect = "Docker makes it 0, and 0 takes every free GPU"
+    elif number != int(number):
+        effect = f"Docker makes it {int(number)}"
+    else:
+        return
+    fix = "write a whole number from 1; to share GPUs, run 'swarmhook configure --share N' on the nodes"
+    yield service.error(value.line, f"the value {brief(value.text)} is not a count: {effect}", fix)
 
 
-def _by_hand(service: Node) -> Iterator[_Found]:
-    for variable in model.variables(service):
-        if variable.name == VISIBLE_DEVICES and variable.value != "void":
-            message = f"{VISIBLE_DEVICES} is set by hand: a reservation overrides it, and without one swarm is bypassed"
-            yield variable.node.line, "warning", message, "remove it, and reserve with generic_resources"
-        elif variable.name.startswith(ids.VARIABLE_PREFIX):
-            message = f"{brief(variable.name)} is set by hand, so swarm does not know that the GPU is taken"
-            yield variable.node.line, "warning", message, "in a stack, reserve with generic_resources"
-
-
-def _replicas(service: Node) -> int | None:
-    """None for one on each node, or for a number that is not known yet."""
-    if service.get("deploy", "mode").text.startswith("global"):
+def _number_in(value: Element) -> float | None:
+    if value.integer is not None:
+        return value.integer
+    try:
+        number = float(value.text)
+    except ValueError:
         return None
-    return service.get("deploy", "replicas").integer if service.find("deploy", "replicas") else 1
+    return number if value.plain and math.isfinite(number) else None
 
 
-def _placement(service: Node, swarm: Swarm | None) -> Iterator[_Found]:
-    has_spare = swarm is not None
-    for item in service.get(*GENERIC).items:
-        kind_node, number = item.resolved.get(SPEC, "kind"), item.resolved.get(SPEC, "value").integer
-        kind = kind_node.text
-        if not swarm or not kind or "$" in kind:
-            has_spare = False
-        elif kind not in swarm.kinds:
-            close = nearest(kind, swarm.kinds)
-            fix = f"the nearest is {close}, and kinds are case-sensitive" if close else "see 'swarmhook status'"
-            yield kind_node.line, "error", f"no node advertises {quoted(kind)}", fix
-        elif number and number > 0:
-            sizes = [node.total(kind) for node in swarm.nodes]
-            room, replicas = sum(size // number for size in sizes), _replicas(service)
-            has_spare &= room > replicas if replicas is not None else all(size >= 2 * number for size in sizes if size)
-            if not room:
-                message = f"a task needs {number} of {kind}, and no node has more than {max(sizes)}"
-                yield item.line, "error", message, "reserve fewer: a task cannot span nodes"
-            elif replicas and replicas > room:
-                message = f"{replicas} replicas need {number} of {kind} each, and the cluster has room for {room}"
-                yield item.line, "error", message, "lower replicas, or add GPUs"
+def _variables_set_by_hand(service: Service) -> Iterator[Finding]:
+    for name, variable in service.variables.items():
+        line = variable.element.line
+        if name == VISIBLE_DEVICES and service.value_of(name) not in ("void", "none") and not service.opts_out:
+            message = f"{name} is set by hand: a reservation overrides it, and without one swarm is bypassed"
+            fix = f"remove it, and reserve with generic_resources; for a service that only watches, add {OPT_OUT}=allow"
+            yield service.warning(line, message, fix)
+        elif name.startswith(ids.VARIABLE_PREFIX):
+            message = f"{brief(name)} is set by hand, so swarm does not know that the GPU is taken"
+            yield service.warning(line, message, "in a stack, reserve with generic_resources")
 
-    uses_gpus = any(names_gpus(kind, []) or (swarm and kind in swarm.gpu_kinds) for kind in model.reserved(service))
+
+def _start_first(service: Service, cluster: Cluster | None) -> Iterator[Finding]:
+    if service.is_job or (cluster and fit.has_spare(service, cluster)):
+        return
+    condition = "since the cluster has no GPU to spare" if cluster else "unless a GPU is spare"
     for section in ("update_config", "rollback_config"):
-        order = service.get("deploy", section, "order")
-        if order.text == "start-first" and uses_gpus and not has_spare:
-            condition = "since the cluster has no GPU to spare" if swarm else "unless a GPU is spare"
-            yield order.line, "warning", f"a start-first update waits for ever, {condition}", "use order: stop-first"
-
-
-def _total_demand(stack: StackFile, swarm: Swarm) -> Iterator[Problem]:
-    """Services that fit one by one but not together."""
-    for kind in swarm.gpu_kinds:
-        total = sum(node.total(kind) for node in swarm.nodes)
-        needs = {
-            name: (model.reserved(service).get(kind) or 0) * (_replicas(service) or 0)
-            for name, service in stack.services.items()
-        }
-        users = [name for name, need in needs.items() if need > 0]
-        if max(needs.values(), default=0) <= total < sum(needs.values()):
-            message = f"{', '.join(users)} together need {sum(needs.values())} of {kind}, and the cluster has {total}"
-            line = stack.services[users[-1]].get(*GENERIC).line
-            yield Problem(line, "error", message, "lower replicas, or add GPUs", users[-1])
+        if service.setting("deploy", section, "order") == "start-first":
+            line = service.definition.get("deploy", section, "order").line
+            yield service.warning(line, f"a start-first update waits for ever, {condition}", "use order: stop-first")

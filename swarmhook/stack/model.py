@@ -1,131 +1,125 @@
-"""What a stack or Compose file says about GPUs."""
+"""A stack or Compose file, and what its services say."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from swarmhook.formats import yaml_tree
-from swarmhook.formats.yaml_tree import Entry, Node
+from swarmhook.formats.yaml_tree import Element
 from swarmhook.runtime import ids
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.runtime.errors import Problem, SwarmhookError
 from swarmhook.runtime.requirements import version_of
-from swarmhook.runtime.routes import VISIBLE_DEVICES
+
+from . import interpolation
 
 RESERVATIONS = ("deploy", "resources", "reservations")
-GENERIC = (*RESERVATIONS, "generic_resources")
+GENERIC_RESOURCES = (*RESERVATIONS, "generic_resources")
 SPEC = "discrete_resource_spec"
-CDI_PREFIX = "nvidia.com/gpu="
-OLDEST_VERSION = (3, 5)
+VERSION_WITH_GENERIC_RESOURCES = (3, 5)
+
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+OPT_OUT = "SWARMHOOK_UNRESERVED"
+
+Level = Literal["error", "warning"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    line: int
+    level: Level
+    service: str  # empty where it concerns the whole file
+    problem: Problem
 
 
 @dataclass(frozen=True)
 class Variable:
+    """One of a service's environment variables."""
+
     name: str
-    value: str
-    node: Node  # its key, or its item in a list
-    owner: Node
+    value: str | None  # as written; None where it is passed through from the shell
+    element: Element  # its key, or its item in a list
+    owner: Element
 
 
-@dataclass(frozen=True)
-class Demand:
-    """One use of Compose's GPU syntax, which a stack rejects."""
+@dataclass(frozen=True, eq=False)
+class Service:
+    name: str
+    definition: Element
 
-    syntax: str
-    entry: Entry
-    item: Node | None  # its place in the entry's list
-    amount: str  # a number, "all", or whatever else was written
-    device_ids: tuple[str, ...] = ()
+    def error(self, line: int, message: str, fix: str) -> Finding:
+        return Finding(line, "error", self.name, Problem(message, fix))
+
+    def warning(self, line: int, message: str, fix: str) -> Finding:
+        return Finding(line, "warning", self.name, Problem(message, fix))
+
+    def setting(self, *keys: str) -> str:
+        """The text at this path, with the defaults of its variables filled in."""
+        return interpolation.with_defaults(self.definition.get(*keys).text)
 
     @property
-    def line(self) -> int:
-        return (self.item or self.entry.key).line
+    def variables(self) -> dict[str, Variable]:
+        return {variable.name: variable for variable in self._variables()}
+
+    def _variables(self) -> Iterator[Variable]:
+        environment = self.definition.get("environment")
+        for name, entry in environment.entries.items():
+            yield Variable(name, None if entry.value.is_null else entry.value.text, entry.key, entry.owner)
+        for item in environment.items:
+            name, equals, value = item.resolved.text.partition("=")
+            yield Variable(name.strip(), value if equals else None, item, environment)
+
+    def value_of(self, variable_name: str) -> str:
+        """With defaults filled in. Empty where the file gives none."""
+        variable = self.variables.get(variable_name)
+        written = variable.value if variable else None
+        return interpolation.with_defaults(written or "").strip()
 
     @property
-    def count(self) -> int | None:
-        return ids.whole_number(self.amount)
+    def opts_out(self) -> bool:
+        """Whether it is meant to see GPUs without reserving them, as a monitoring service is."""
+        return self.value_of(OPT_OUT).lower() == "allow"
+
+    @property
+    def reserved(self) -> dict[str, int | None]:
+        """Its generic resources, by kind."""
+        specs = [item.resolved.get(SPEC) for item in self.definition.get(*GENERIC_RESOURCES).items]
+        return {spec.get("kind").text: spec.get("value").integer for spec in specs if spec.get("kind").text}
+
+    @property
+    def is_job(self) -> bool:
+        return self.setting("deploy", "mode").endswith("-job")
+
+    @property
+    def replicas(self) -> int | None:
+        """None for one on each node, or for a number that is not known yet."""
+        if self.setting("deploy", "mode").startswith("global"):
+            return None
+        if not self.definition.find("deploy", "replicas"):
+            return 1
+        return ids.whole_number(self.setting("deploy", "replicas"))
 
 
 class StackFile:
     def __init__(self, source: str, name: str) -> None:
+        self.name = name
         # To YAML a lone CR ends a line too, but edits find lines by their LF.
-        self.source, self.name = re.sub(r"\r(?!\n)", "\n", source), name
+        self.source = re.sub(r"\r(?!\n)", "\n", source)
         self.root = yaml_tree.parse(self.source, name)
-        if self.root.get("services").kind != "map":
+        if self.root.get("services").form != "map":
             raise SwarmhookError(f"{name} has no services", "give a stack or Compose file")
-        self.services = {key: entry.value for key, entry in self.root.get("services").entries.items()}
+        self.services = [Service(key, entry.value) for key, entry in self.root.get("services").entries.items()]
 
-    @property
-    def old_version(self) -> Node | None:
-        """The version, if it is from before generic_resources."""
-        node = self.root.get("version")
-        version = version_of(node.text)
-        return node if version and version < OLDEST_VERSION else None
-
-
-def variables(service: Node) -> Iterator[Variable]:
-    environment = service.get("environment")
-    for name, entry in environment.entries.items():
-        yield Variable(name, entry.value.text, entry.key, entry.owner)
-    for item in environment.items:
-        name, _, value = item.resolved.text.partition("=")
-        yield Variable(name.strip(), value, item, environment)
+    def version_before(self, needed: tuple[int, int]) -> Element | None:
+        """The file's version, if it gives one that is too old."""
+        element = self.root.get("version")
+        version = version_of(element.text)
+        return element if version and version < needed else None
 
 
-def visible_devices(service: Node) -> Variable | None:
-    return {variable.name: variable for variable in variables(service)}.get(VISIBLE_DEVICES)
-
-
-def reserved(service: Node) -> dict[str, int | None]:
-    """Its generic resources, by kind."""
-    specs = (item.resolved.get(SPEC) for item in service.get(*GENERIC).items)
-    return {spec.get("kind").text: spec.get("value").integer for spec in specs if spec.get("kind").text}
-
-
-def demands(service: Node) -> list[Demand]:
-    found = []
-    for syntax, path in (("reservations.devices", (*RESERVATIONS, "devices")), ("gpus", ("gpus",))):
-        entry = service.find(*path)
-        if entry and entry.value.kind == "scalar" and syntax == "gpus":
-            found.append(Demand(syntax, entry, None, entry.value.text.lower()))
-        elif entry:
-            items = (item for item in entry.value.items if _is_nvidia(item.resolved, syntax))
-            found += [_device_demand(syntax, entry, item) for item in items]
-    runtime = service.find("runtime")
-    if runtime and runtime.value.text.lower() == "nvidia":
-        variable = visible_devices(service)
-        # With no value it is passed through from the shell, or left to the image.
-        named = tuple(dict.fromkeys(ids.split_list(variable.value if variable else "") or ["all"]))
-        found.append(_named_demand("runtime: nvidia", runtime, None, named))
-    return found
-
-
-def texts(node: Node) -> list[str]:
-    """A scalar, or the scalars in a list at any depth."""
-    if node.resolved.kind == "list":
-        return [text for item in node.resolved.items for text in texts(item)]
-    return [node.resolved.text] if node.resolved.text else []
-
-
-def _is_nvidia(device: Node, syntax: str) -> bool:
-    driver = device.get("driver").text.lower()
-    if driver == "cdi":
-        return any(name.startswith(CDI_PREFIX) for name in texts(device.get("device_ids")))
-    asks_for_gpu = syntax == "gpus" or "gpu" in map(str.lower, texts(device.get("capabilities")))
-    return driver == "nvidia" or (not driver and asks_for_gpu)
-
-
-def _device_demand(syntax: str, entry: Entry, item: Node) -> Demand:
-    listed = (name for text in texts(item.resolved.get("device_ids")) for name in ids.split_list(text))
-    if named := tuple(dict.fromkeys(name.removeprefix(CDI_PREFIX) for name in listed)):
-        return _named_demand(syntax, entry, item, named)
-    count = item.resolved.get("count").text
-    return Demand(syntax, entry, item, "all" if count.lower() in ("", "all", "-1") else count)
-
-
-def _named_demand(syntax: str, entry: Entry, item: Node | None, named: tuple[str, ...]) -> Demand:
-    keywords = {name.lower() for name in named}
-    if "all" in keywords:
-        return Demand(syntax, entry, item, "all")
-    if not named or keywords & {"none", "void"}:
-        return Demand(syntax, entry, item, "0")
-    return Demand(syntax, entry, item, str(len(named)), named)
+def texts(element: Element) -> list[str]:
+    """A scalar, or the scalars in a list at any depth, with the defaults of their variables filled in."""
+    element = element.resolved
+    if element.form == "list":
+        return [text for item in element.items for text in texts(item)]
+    return [interpolation.with_defaults(element.text)] if element.text else []

@@ -1,10 +1,13 @@
 """Stack files and Compose, with the real clients."""
 
+import re
+
 import pytest
 
 from ..support import gpus
 from ..support.machine import REPOSITORY
 from ..support.stacks import CONVERTIBLE, REJECTED_BY_DOCKER
+from .host import wait_for
 
 T4S = [gpus.t4(0), gpus.t4(1)]
 BOTH = [[card.node] for card in T4S]
@@ -25,10 +28,60 @@ def test_a_converted_file_deploys_and_its_services_get_different_gpus(swarm):
     assert a.report("stack check /run/stack.yaml") == {
         "file": "/run/stack.yaml",
         "cluster_checked": True,
+        "docker_checked": True,
         "problems": [],
     }
     a.run(f"{DEPLOY} -c /run/stack.yaml converted")
     assert sorted(a.gpus_of(a.wait_for_task(f"converted_{name}")) for name in ("train", "serve")) == BOTH
+
+
+SHARED_MEMORY = """\
+x-base: &base
+  image: cuda
+  command: [sleep, infinity]
+  user: "1000"
+services:
+  train:
+    <<: *base
+    shm_size: 1gb
+    gpus: [{count: all, capabilities: [gpu, video]}]
+  host-ipc:
+    <<: *base
+    ipc: host
+    tmpfs: ["/dev/shm:size=1g"]
+    devices: [nvidia.com/gpu=0]
+"""
+
+
+def test_a_converted_shm_size_holds_and_the_other_ways_do_not(swarm):
+    a = swarm.manager
+    converted = a.attempt("swarmhook stack convert --all 1 - >/run/stack.yaml", SHARED_MEMORY)
+    assert "host-ipc: a stack ignores ipc: host, so the task gets 64 MB" in converted.stderr
+    a.run(f"{DEPLOY} -c /run/stack.yaml shm")
+    train, other = (a.wait_for_task(f"shm_{name}") for name in ("train", "host-ipc"))
+    assert sorted(map(a.gpus_of, (train, other))) == BOTH
+    assert a.env_of(train)["NVIDIA_DRIVER_CAPABILITIES"] == "compute,utility,video"
+
+    fill = "dd if=/dev/zero of=/dev/shm/batch bs=1M count=100"
+    a.run(f"docker exec {train} {fill}")
+    assert a.run(f"docker exec {train} df -k /dev/shm").splitlines()[1].split()[1] == str(1024 * 1024)
+    assert "No space left" in a.attempt(f"docker exec {other} {fill}").stderr
+
+
+def test_services_that_shared_a_card_run_after_the_suggested_command(lab):
+    swarm = lab.swarm(a=[T4S[0]])
+    a = swarm.manager
+    body = "{image: cuda, command: [sleep, infinity], gpus: [{device_ids: ['0']}]}"
+    source = "services:\n" + "".join(f"  {name}: {body}\n" for name in "xyz")
+    notes = a.attempt("swarmhook stack convert - >/run/stack.yaml", source).stderr
+    command = re.search(r"'sudo (swarmhook configure [^']+)'", notes)[1]
+    assert command in a.attempt("swarmhook stack check /run/stack.yaml").stdout
+
+    a.run(command)
+    wait_for(lambda: a.attempt("swarmhook stack check /run/stack.yaml").returncode == 0, "swarm to learn of the slots")
+    swarm.wait_until_ready()
+    a.run(f"{DEPLOY} -c /run/stack.yaml shared")
+    assert [a.gpus_of(a.wait_for_task(f"shared_{name}")) for name in "xyz"] == [[T4S[0].node]] * 3
 
 
 def test_the_example_stack_deploys(swarm):

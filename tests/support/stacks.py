@@ -29,6 +29,32 @@ CONVERTIBLE = {
     "flow": "services: {app: {image: cuda, runtime: nvidia, environment: [A=b, NVIDIA_VISIBLE_DEVICES=0]}}",
     "empty deploy": service("deploy:\n\n# next\ngpus: [{count: 1}]\n"),
     "other resources": reserving("- discrete_resource_spec: {kind: ssd, value: 1}\n") + "    gpus: 1\n",
+    "variables": service(
+        "runtime: ${ENGINE:-nvidia}\nenvironment: ['NVIDIA_VISIBLE_DEVICES=${CARDS:-${GPUS:-2,3}}']\n"
+    ),
+    "driver variable": devices("- driver: ${VENDOR:-nvidia}\n  count: ${GPUS-2}\n  capabilities: [gpu]\n"),
+    "device files": service("devices:\n  - /dev/nvidia1:/dev/nvidia0\n  - /dev/nvidiactl\n  - /dev/nvidia-uvm\n"),
+    "cdi devices": service("devices: [nvidia.com/gpu=0, {source: nvidia.com/gpu=1, target: nvidia.com/gpu=1}]\n"),
+    "said three times": service("runtime: nvidia\ngpus: [{count: 1}]\ndevices: [/dev/nvidia0]\n"),
+    "video": devices("- driver: nvidia\n  count: 1\n  capabilities: [gpu, video]\n"),
+    "shm": service("gpus: 1\nshm_size: 4gb  # for NCCL\nvolumes:\n- /data:/data\n", head="version: '3.5'\n"),
+    "shm in brackets": service("gpus: 1\nshm_size: 1g\nvolumes: [/data:/data, ]\n"),
+    "shared volumes and environment": dedent("""\
+        x-base: &base
+          image: cuda
+          volumes: &volumes [/data:/data]
+          environment: &environment
+            NVIDIA_VISIBLE_DEVICES: all
+            MODEL: small
+        services:
+          encode:
+            <<: *base
+            shm_size: 1g
+            gpus: [{count: 1, capabilities: [video]}]
+          train:
+            <<: *base
+            gpus: [{count: 2}]
+        """),
     "shared by all": dedent("""\
         x-gpu: &gpu
           deploy:

@@ -1,0 +1,128 @@
+"""What `docker stack config` says of a file.
+
+Docker names one fault a run. To list them all, each one is left out of a scratch copy, and Docker is asked again.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from swarmhook.runtime.errors import SwarmhookError, brief
+
+from .complaints import Fault, fault_of_service, faults_in, in_dockers_words
+from .model import Finding, StackFile
+from .scratch import Scratch
+
+SECONDS = 20
+
+_SMALLEST_STACK = "services: {app: {image: app}}"
+
+
+@dataclass
+class Verdict:
+    findings: list[Finding]
+    is_whole: bool  # whether Docker judged all of the file
+
+
+def verdict(stack: StackFile, folder: str, known: list[Finding]) -> Verdict:
+    """Everything that Docker rejects, except what the `known` errors tell already. Paths start from `folder`."""
+    program = shutil.which("docker")
+    if not program:
+        return Verdict([], is_whole=False)
+    known_errors = [finding for finding in known if finding.level == "error"]
+    findings = []
+    try:
+        for finding in _rejections(stack, _Docker(program, folder), known_errors):
+            findings.append(finding)
+    except SwarmhookError as error:
+        return Verdict([*findings, Finding(1, "warning", "", error.problem)], is_whole=False)
+    return Verdict(findings, is_whole=True)
+
+
+class _Docker:
+    def __init__(self, program: str, folder: str) -> None:
+        # The schema is the client's own. This address keeps it from waiting for a daemon.
+        self._command = [program, "--host", f"unix://{os.devnull}", "stack", "config", "--compose-file", "-"]
+        self._folder = folder
+        self._deadline = time.monotonic() + SECONDS
+
+    def complaint(self, source: str) -> str:
+        """On one line. Empty if Docker accepts this text."""
+        fix = "run it yourself to see what else Docker rejects"
+        try:
+            done = subprocess.run(
+                self._command,
+                input=source.encode(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                cwd=self._folder,
+                timeout=max(self._deadline - time.monotonic(), 0),
+            )
+        except subprocess.TimeoutExpired:
+            raise SwarmhookError(f"'docker stack config' was given up after {SECONDS} seconds", fix) from None
+        except OSError as error:
+            raise SwarmhookError(f"'docker stack config' could not be run ({error.strerror})", fix) from None
+        if done.returncode == 0:
+            return ""
+        lines = [line for line in done.stderr.decode(errors="replace").splitlines() if " level=warning " not in line]
+        return " ".join(" ".join(lines).split()) or f"it ended with status {done.returncode}"
+
+
+def _rejections(stack: StackFile, docker: _Docker, known: list[Finding]) -> Iterator[Finding]:
+    about_the_original = docker.complaint(stack.source)
+    if not about_the_original:
+        return
+    if refusal := docker.complaint(_SMALLEST_STACK):
+        raise SwarmhookError(f"this docker cannot check stack files ({brief(refusal)})", "use Docker 23 or later")
+
+    whole = scratch = Scratch(stack.root)
+    is_explained = False
+    if any(finding.line == stack.root.get("version").line and not finding.service for finding in known):
+        # Judged by its old version, the file would have faults that go once that is raised.
+        scratch = scratch.without([("version",)])
+        is_explained = True
+
+    while complaint := docker.complaint(scratch.text()):
+        is_explained = True
+        faults = _placed_faults(complaint, scratch) or list(_service_by_service(docker, scratch))
+        if not faults:
+            yield Finding(1, "error", "", in_dockers_words(complaint))
+            break
+        scratch = scratch.without(fault.path for fault in faults)
+        for fault in faults:
+            if not _is_known(fault, whole, known):
+                yield Finding(whole.lines(fault.path).start, fault.level, fault.service, fault.problem)
+
+    # The scratch copy has no repeated keys and no tags, so it cannot show their faults.
+    if "yaml:" in about_the_original or not is_explained:
+        line = re.search(r"\bline ([0-9]{1,9})", about_the_original)
+        yield Finding(int(line[1]) if line else 1, "error", "", in_dockers_words(about_the_original))
+
+
+def _is_known(fault: Fault, whole: Scratch, known: list[Finding]) -> bool:
+    path = fault.path
+    if "generic_resources" in path:
+        # One wrong indent there is several faults to Docker.
+        path = path[: path.index("generic_resources") + 1]
+    lines = whole.lines(path)
+    return any(finding.service == fault.service and finding.line in lines for finding in known)
+
+
+def _placed_faults(complaint: str, scratch: Scratch) -> list[Fault]:
+    """Only those that can still be left out, so that the questions come to an end."""
+    return [fault for fault in faults_in(complaint, scratch) if scratch.at(fault.path)]
+
+
+def _service_by_service(docker: _Docker, scratch: Scratch) -> Iterator[Fault]:
+    """Some complaints name no place, such as those about the text of a volume or a port."""
+    paths = {name: ("services", name) for name in scratch.children(("services",))}
+    if docker.complaint(scratch.without(paths.values()).text()):
+        return  # no service is the cause
+    for name in paths:
+        alone = scratch.without(path for other, path in paths.items() if other != name)
+        if complaint := docker.complaint(alone.text()):
+            yield from _placed_faults(complaint, alone) or [fault_of_service(name, complaint, alone)]

@@ -1,0 +1,27 @@
+"""Compose's variables, as in ${NAME:-default}. A file is judged by its defaults, never by this shell's values."""
+
+import re
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_ESCAPED_DOLLAR = "$$"
+# Innermost first: a default may hold another variable, but then not one with a default of its own.
+_WITH_DEFAULT = re.compile(rf"\$\$|\$\{{{_NAME}:?-(?P<default>(?:[^{{}}]|\{{{_NAME}\}})*)\}}")
+_REFERENCE = re.compile(rf"\$\$|\$\{{?(?P<name>{_NAME})")
+_DEEPEST = 8
+
+
+def with_defaults(text: str) -> str:
+    """Each variable that has a default is replaced by it. The others stay as they are written."""
+    for _ in range(_DEEPEST):
+        if "${" not in text:
+            break
+        text = _WITH_DEFAULT.sub(_default_in, text)
+    return text
+
+
+def names_in(text: str) -> list[str]:
+    return list(dict.fromkeys(found["name"] for found in _REFERENCE.finditer(text) if found["name"]))
+
+
+def _default_in(found: re.Match[str]) -> str:
+    return _ESCAPED_DOLLAR if found["default"] is None else found["default"]

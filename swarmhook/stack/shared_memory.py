@@ -1,0 +1,60 @@
+"""A stack ignores shm_size and ipc, which leaves a task 64 MB of /dev/shm. A tmpfs volume does work there."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from swarmhook.runtime.errors import quoted
+
+from . import interpolation
+from .model import Finding, Service
+
+VERSION_WITH_TMPFS_SIZE = (3, 6)
+
+_PATH = "/dev/shm"
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([kmgt])i?)?b?", re.I | re.A)
+_EXAMPLE_BYTES = 4 * 1024**3
+
+
+def wanted_bytes(service: Service) -> int | None:
+    """Its shm_size, unless that is unknown or a volume already takes the place."""
+    found = _SIZE.fullmatch(service.setting("shm_size").strip())
+    if not found or has_volume(service):
+        return None
+    number, unit = found.groups("b")
+    return int(float(number) * 1024 ** "bkmgt".index(unit.lower())) or None
+
+
+def has_volume(service: Service) -> bool:
+    for item in service.definition.get("volumes").items:
+        volume = item.resolved
+        short_form = interpolation.with_defaults(volume.text).split(":")
+        targets = [volume.get("target").text, *short_form[1:2]]
+        if _PATH in (target.rstrip("/") for target in targets):
+            return True
+    return False
+
+
+def volume(size: int) -> dict[str, object]:
+    return {"type": "tmpfs", "target": _PATH, "tmpfs": {"size": size}}
+
+
+def findings(service: Service) -> Iterator[Finding]:
+    if has_volume(service):
+        return
+    size = wanted_bytes(service)
+    example = json.dumps(volume(size or _EXAMPLE_BYTES)).replace('"', "")
+    by_hand = f"add '- {example}' to its volumes, with the size in bytes"
+    effect = "so the task gets 64 MB of /dev/shm, which is too little for NCCL and most data loaders"
+
+    if entry := service.definition.find("shm_size"):
+        message = f"a stack ignores shm_size: {quoted(entry.value.text)}, {effect}"
+        yield service.warning(entry.key.line, message, by_hand)
+    elif service.setting("ipc") == "host":
+        line = service.definition.get("ipc").line
+        yield service.warning(line, f"a stack ignores ipc: host, {effect}", f"choose a size, and {by_hand}")
+    else:
+        tmpfs = service.definition.get("tmpfs")
+        mounts = [element.resolved.text for element in (tmpfs, *tmpfs.items)]
+        if any(mount.partition(":")[0] == _PATH for mount in mounts):
+            yield service.warning(tmpfs.line, f"a stack ignores the key tmpfs, {effect}", by_hand)
