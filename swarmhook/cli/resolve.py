@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from swarmhook.node.preview import preview
+from swarmhook.node.preview import Preview, preview
 
 from . import options, output
 
@@ -17,15 +17,32 @@ def resolve(bundle: str, root: str, as_json: bool) -> None:
     """Show what the runtime would do to the spec in BUNDLE, and why. Changes nothing."""
     result = preview(root, bundle)
     if as_json:
-        output.show_json(result)
+        output.show_json(_json(result))
     else:
-        rows = [
-            *(("asks", f"{name}={value}") for name, value in result.requests.items()),
-            *(("leases", unit) for unit in result.units),
-            *(("sets", f"{name}={value}") for name, value in result.env_changes.items()),
-            *(("note", note) for note in result.notes),
-            ("next", _NEXT[result.route]),
-            ("why", result.reason),
-        ]
-        output.show(output.table(rows))
+        output.show(output.table(_rows(result)))
     sys.exit(1 if result.route == "refused" else 0)
+
+
+def _json(result: Preview) -> dict[str, object]:
+    return {
+        "route": result.route,
+        "reason": result.reason,
+        "requests": result.requests,
+        "gpus": result.gpus,
+        "units": result.units,
+        "choices": result.choices,
+        "env_changes": result.env_changes,
+        "notes": result.notes,
+    }
+
+
+def _rows(result: Preview) -> list[tuple[str, str]]:
+    return [
+        *(("asks", f"{name}={value}") for name, value in result.requests.items()),
+        *(("leases", unit) for unit in result.units),
+        *(("chose", choice) for choice in result.choices),
+        *(("sets", f"{name}={value}") for name, value in result.env_changes.items()),
+        *(("note", note) for note in result.notes),
+        ("next", _NEXT[result.route]),
+        ("why", result.reason),
+    ]

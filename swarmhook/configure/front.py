@@ -7,29 +7,53 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from swarmhook.runtime import ids, paths, programs, routes, runc_args
+from swarmhook.runtime import device_nodes, ids, paths, programs, routes, runc_args
 from swarmhook.runtime.shapes import RuntimeSettings
 
 _TEMPLATES = {paths.RUNTIME_FRONT: "runtime_front.sh", paths.HOOK_FRONT: "hook_front.sh"}
-# A spec with none of these can neither reserve a GPU nor get one from NVIDIA's runtime.
-_MENTIONS = (ids.VARIABLE_PREFIX, routes.VISIBLE_DEVICES, "CUDA_VERSION", os.path.basename(routes.DEVICE_MOUNTS))
 _UUID_VALUES = ("=GPU-", "=MIG-")
-_ANY_UUID = f'{ids.VARIABLE_PREFIX}[^="]*=(GPU|MIG)-'
+# An NVIDIA UUID under any kind, and a count of any GPU. ROCm's ids have more than 8 digits in a row.
+_UNLISTED_RESERVATIONS = (f'{ids.VARIABLE_PREFIX}[^="]*=(GPU|MIG)-[0-9a-fA-F]{{8}}[-,:"]', f"{ids.ANY_GPU}=[0-9]")
+
+
+def _reserving_mentions(settings: RuntimeSettings) -> list[str]:
+    """How a listed variable begins in a spec."""
+    return [f'"{variable}=' for variable in settings["gpu_variables"] or [ids.ANY_GPU]]
+
+
+def _mentions(settings: RuntimeSettings) -> list[str]:
+    """A spec with none of these can neither reserve a GPU nor get one from NVIDIA's runtime."""
+    mentions = [
+        *_reserving_mentions(settings),
+        ids.VARIABLE_PREFIX,
+        *_UUID_VALUES,
+        routes.VISIBLE_DEVICES,
+        '"CUDA_VERSION=',
+        os.path.basename(routes.DEVICE_MOUNTS),
+        *settings["annotation_prefixes"],
+    ]
+    if settings["unreserved"] == "deny-all":
+        mentions += ['"/dev/nvidia', f'"major":{device_nodes.NVIDIA_MAJOR}']
+    return mentions
+
+
+def _reservation_pattern(settings: RuntimeSettings) -> str:
+    """For grep -E, when there is no Python to ask."""
+    listed = [re.sub(r"[^\w-]", ".", variable) + "=" for variable in settings["gpu_variables"]]
+    return f'"({"|".join([*_UNLISTED_RESERVATIONS, *listed])})'
 
 
 def render(path: str, settings: RuntimeSettings, runc: str, python: str = "", launcher: str = "") -> bytes:
     """The script for `path`, calling this installation unless another is named."""
-    other_names = [f"{name}=" for name in settings["gpu_variables"] if not name.startswith(ids.VARIABLE_PREFIX)]
-    mentions = [*_MENTIONS, *_UUID_VALUES, *settings["annotation_prefixes"], *other_names]
-    listed = (re.sub(r"[^\w-]", ".", name) + "=" for name in settings["gpu_variables"])
     values = {
         "PYTHON": shlex.quote(python or sys.executable),
         "LAUNCHER": shlex.quote(launcher or paths.LAUNCHER),
         "RUNC": shlex.quote(runc),
         "GREP": shlex.quote(programs.find("/usr/bin/grep", "/bin/grep", "grep") or "grep"),
         "UNRESERVED": settings["unreserved"],
-        "MENTIONS": " ".join(f"-e {shlex.quote(mention)}" for mention in mentions),
-        "RESERVATION": shlex.quote(f'"({"|".join([_ANY_UUID, *listed])})'),
+        "MENTIONS": " ".join(f"-e {shlex.quote(mention)}" for mention in _mentions(settings)),
+        "RESERVING_MENTIONS": "|".join(f"*{shlex.quote(mention)}*" for mention in _reserving_mentions(settings)),
+        "RESERVATION": shlex.quote(_reservation_pattern(settings)),
         "STANDARD_PATH": ":".join(programs.STANDARD_FOLDERS),
         "CREATING_VERBS": "|".join(runc_args.CREATING_VERBS),
         "BUNDLE_FLAGS": _patterns(runc_args.BUNDLE_FLAGS),

@@ -1,5 +1,5 @@
 #!/bin/sh
-# swarmhook's runtime front, format 1. Written by `swarmhook configure`; edits are overwritten.
+# swarmhook's runtime front, format 2. Written by `swarmhook configure`; edits are overwritten.
 # Every container and health check runs this, so only creating a GPU container needs more than sh.
 # Keep this file while containers that were created under it exist.
 python=@PYTHON@
@@ -12,6 +12,15 @@ refuse() {
     [ -z "$log" ] || printf '{"level":"error","msg":"swarmhook: %s"}\n' "$1" >>"$log"
     printf 'swarmhook: %s\n' "$1" >&2
     exit 1
+}
+
+# A container that may want no GPU must start even if Python is damaged, so for it Python is tried first.
+can_decide() {
+    [ -x "$python" ] && [ -f "$launcher" ] || return 1
+    case $mentions in
+        @RESERVING_MENTIONS@) return 0 ;;
+    esac
+    "$python" -I -S "$launcher" 2 check '' '' </dev/null >/dev/null 2>&1
 }
 
 verb='' bundle=. log='' value_of=''
@@ -41,17 +50,17 @@ done
 [ -n "$verb" ] && [ -z "$SWARMHOOK_HANDED_OVER" ] || exec "$runc" "$@"
 
 spec=${bundle:-.}/config.json
-LC_ALL=C "$grep" -qsF @MENTIONS@ -- "$spec"
+mentions=$(LC_ALL=C "$grep" -osF @MENTIONS@ -- "$spec")
 [ $? -ne 1 ] || exec "$runc" "$@"
 
-if [ -x "$python" ] && [ -f "$launcher" ]; then
+if can_decide; then
     read -r proc_stat 2>/dev/null </proc/$$/stat
-    exec "$python" -I -S "$launcher" 1 runtime "$runc" "$proc_stat" "$@"
+    exec "$python" -I -S "$launcher" 2 runtime "$runc" "$proc_stat" "$@"
 fi
 
-# swarmhook has been uninstalled, so only a reservation cannot be served.
+# swarmhook is uninstalled or damaged, so only a reservation cannot be served.
 ! "$grep" -qsE @RESERVATION@ -- "$spec" ||
-    refuse "this container reserves a GPU but swarmhook is no longer installed; install it and run 'swarmhook configure'"
+    refuse "this container reserves a GPU but swarmhook is no longer installed or cannot run; reinstall it and run 'swarmhook configure'"
 if [ "$unreserved" = allow ] && nvidia=$(command -v nvidia-container-runtime); then
     SWARMHOOK_HANDED_OVER=1 exec "$nvidia" "$@"
 fi

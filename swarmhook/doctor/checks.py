@@ -23,7 +23,7 @@ CHECKS: dict[str, Check] = {
     "runtime": setup.runtime,
     "front": setup.front_script,
     "docker": setup.running_daemon,
-    "injection": delivery.injection,
+    "injection": delivery.injector,
     "cdi": delivery.cdi_specs,
     "unreserved": delivery.unreserved,
     "engine": delivery.engine_version,

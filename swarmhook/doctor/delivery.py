@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 
 from swarmhook.node.settings import NVIDIA_KEY, OUR_KEY, variables_in
-from swarmhook.runtime import cdi, decide, paths, programs
+from swarmhook.runtime import cdi, injection, paths, programs
 from swarmhook.runtime.errors import SwarmhookError, counted
 from swarmhook.runtime.requirements import version_of
 
@@ -27,15 +27,15 @@ def _offered(facts: Facts) -> list[str]:
     return [gpu.uuid for gpu in inventory.usable if gpu not in excluded]
 
 
-def injection(facts: Facts) -> Iterator[Finding]:
+def injector(facts: Facts) -> Iterator[Finding]:
     config = facts.config()
     if config.choices.hook:
         hook = programs.nvidia_hook(config.runtime["nvidia_hook"])
         if not hook or not programs.find(programs.NVIDIA_RUNTIME):
-            raise SwarmhookError("a --hook install needs NVIDIA's runtime and its hook", decide.INSTALL_TOOLKIT)
+            raise SwarmhookError("a --hook install needs NVIDIA's runtime and its hook", injection.INSTALL_TOOLKIT)
         yield Finding("ok", f"{hook} injects the GPUs")
     elif gpus := _offered(facts):
-        yield Finding("ok", decide.choose_injector(gpus, facts.snapshot)[1])
+        yield Finding("ok", injection.choose_injector(gpus, facts.snapshot).reason)
     else:
         raise Skipped("no GPU is offered")
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from swarmhook.engine import client
 from swarmhook.runtime import ids
 from swarmhook.runtime.errors import SwarmhookError, quoted
+from swarmhook.runtime.holdings import Holdings
 from swarmhook.runtime.leases import LeaseBook
 
 from .facts import Facts, Finding
@@ -22,7 +23,7 @@ def probe(facts: Facts, image: str) -> Iterator[Finding]:
     if not facts.advertised:
         yield Finding("skip", "no GPU kind is advertised")
     for kind, entry in facts.advertised.items():
-        holdings = LeaseBook(facts.root).held_by_others("")
+        holdings = Holdings(LeaseBook(facts.root).live())
         unit = next((unit for unit in entry.units if not holdings.blockers(unit)), None)
         if not unit:
             yield Finding("skip", f"{kind} has no free GPU")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from swarmhook.runtime import ids, limits
 from swarmhook.runtime.errors import quoted
+from swarmhook.runtime.ids import names_gpus as names_gpus
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 
@@ -47,10 +47,3 @@ def rejections(entries: list[str]) -> list[str]:
         elif numbers and int(numbers[0]) < 0:
             problems.append(f"{quoted(kind)} has the negative count {numbers[0]}")
     return problems
-
-
-def names_gpus(kind: str, values: list[str]) -> bool:
-    """Judged by its looks alone, for nodes other than this one."""
-    if ids.is_generic_kind(kind) or any(map(ids.looks_like_gpu, values)):
-        return True
-    return ids.is_model_kind(kind) and (count_in(values) or 0) <= limits.SLOTS

@@ -1,13 +1,14 @@
 """Which of this node's GPUs the advertised resources mean."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from swarmhook.engine.resources import count_in, group, names_gpus
-from swarmhook.nvidia.gpus import Inventory
-from swarmhook.nvidia.kinds import hints_at, model_kinds, sounds_like_a_model
-from swarmhook.runtime import ids, limits
+from swarmhook.engine.resources import count_in, group
+from swarmhook.nvidia.gpus import Gpu, Inventory
+from swarmhook.nvidia.kinds import earlier_kinds, hints_at, model_kinds, sounds_like_a_model
+from swarmhook.runtime import ids
+from swarmhook.runtime.errors import Problem
 
+from .choices import Choices, Share
 from .settings import Settings
 
 
@@ -20,86 +21,114 @@ class Advertised:
     shortened: dict[str, str] = field(default_factory=dict)  # full UUIDs, by the prefix or index written
     unknown: list[str] = field(default_factory=list)
     partitioned: list[str] = field(default_factory=list)
+    foreign: list[str] = field(default_factory=list)  # another vendor's cards under the same kind
     repeated: bool = False
 
 
 def advertised_gpus(entries: list[str], inventory: Inventory, settings: Settings) -> dict[str, Advertised]:
     models = model_kinds(inventory.usable)
+    excluded = inventory.with_slices(settings.choices.exclude)
     found = {}
     for kind, values in group(entries).items():
         count = count_in(values)
-        by_name = ids.variable_of(kind) in settings.runtime["gpu_variables"] or any(
-            kind.lower() == model or (count and hints_at(kind, model)) for model in models.values()
-        )
-        by_value = any(ids.looks_like_gpu(value) or ids.gpu_of(value) in models for value in values)
-        if not (by_value or ids.is_generic_kind(kind) or (by_name and (count or 0) <= limits.SLOTS)):
+        is_listed = ids.variable_of(kind) in settings.runtime["gpu_variables"]
+        names_a_model = any(kind.lower() == model or (count and hints_at(kind, model)) for model in models.values())
+        if not ids.names_gpus(kind, values, models, is_ours=is_listed or names_a_model):
             continue
         if count is None:
             found[kind] = _named(values, inventory)
-        else:
-            found[kind] = Advertised(_countable(kind, inventory, settings, is_advertised=True), count)
+            continue
+        gpus = [gpu for gpu in meant_by(kind, inventory, settings.choices, is_advertised=True) if gpu not in excluded]
+        found[kind] = Advertised(units_of(gpus, settings.choices.share_of(kind)), count)
     return found
 
 
+def units_of(gpus: list[Gpu], share: Share | None) -> list[str]:
+    """Swarm takes units in list order, so the slots are interleaved, which spreads tasks over the cards."""
+    if not share or share.slots == 1:
+        return [gpu.uuid for gpu in gpus]
+    slots = {gpu.uuid: share.slots_on(gpu.memory_mib) for gpu in gpus}
+    units = []
+    for slot in range(max(slots.values(), default=0)):
+        units += [ids.unit_of(uuid, slot) for uuid, number in slots.items() if slot < number]
+    return units
+
+
 def _named(values: list[str], inventory: Inventory) -> Advertised:
-    advertised, by_uuid, units = Advertised(), inventory.by_uuid, []
-    for item in (item for value in values for item in ids.split_list(value)):
-        name, _, slot_text = item.partition("::")
+    advertised = Advertised()
+    by_uuid = inventory.by_uuid
+    units = []
+    for item in ids.split_list(",".join(values)):
+        name, slot = ids.parse_unit(item)
         matches = [by_uuid[name]] if name in by_uuid else inventory.named(name)
-        if len(matches) != 1:
+        if ids.is_amd(item):
+            advertised.foreign.append(item)
+        elif len(matches) != 1:
             advertised.unknown.append(item)
         elif matches[0].mig_mode:
             advertised.partitioned.append(matches[0].uuid)
         else:
-            uuid, slot = matches[0].uuid, ids.whole_number(slot_text)
-            units.append(uuid if slot is None else f"{uuid}::{slot}")
-            if uuid != name:
-                advertised.shortened[name] = uuid
+            units.append(ids.unit_of(matches[0].uuid, slot))
+            if matches[0].uuid != name:
+                advertised.shortened[name] = matches[0].uuid
     advertised.units = list(dict.fromkeys(units))
     advertised.repeated = len(advertised.units) < len(units)
     return advertised
 
 
-def _countable(kind: str, inventory: Inventory, settings: Settings, *, is_advertised: bool) -> list[str]:
-    """The GPUs that a count can mean when nothing names them. Where the name leaves doubt, none."""
-    choices, models, usable = settings.choices, model_kinds(inventory.usable), inventory.usable
-    whole_cards = [gpu for gpu in usable if not gpu.parent] or usable
-    is_one_model = len(set(models.values())) == 1 and all(gpu.name for gpu in usable)
+def meant_by(kind: str, inventory: Inventory, choices: Choices, *, is_advertised: bool) -> list[Gpu]:
+    """The GPUs that a kind means when nothing names them, excluded ones too. Where its name leaves doubt, none.
+
+    The first of these that fits any GPU decides: the operator's choice or the model's own kind; a hand-made name
+    that hints at a model, such as a100; a name that is not about any model, such as gpu.
+    """
+    models = model_kinds(inventory.usable)
+    earlier_models = earlier_kinds(inventory.usable)
+    chosen = {
+        uuid: choices.rename_of(uuid, model) or choices.kind_for(uuid, earlier_models[uuid])
+        for uuid, model in models.items()
+    }
+    certain = [gpu for gpu in inventory.usable if (chosen[gpu.uuid] or models[gpu.uuid]).upper() == kind.upper()]
+    if certain:
+        return certain
+    # Until Docker restarts, swarm goes on using a model's kind that has been renamed.
+    # And a node keeps the name that an earlier release gave to a model.
+    for names in (models, earlier_models):
+        of_that_model = [gpu for gpu in inventory.usable if names[gpu.uuid] == kind.lower()]
+        if of_that_model:
+            return of_that_model
+
+    cards = whole_cards(inventory)
+    adopted = choices.original.kinds if choices.original else []
+    if is_advertised or kind.upper() in map(str.upper, adopted):
+        hinted = [gpu for gpu in cards if hints_at(kind, models[gpu.uuid])]
+        if hinted:
+            return hinted
+
+    is_one_model = len(set(models.values())) == 1 and all(gpu.name for gpu in inventory.usable)
     if is_advertised:
-        means_any = is_one_model or not sounds_like_a_model(kind)
+        matches_every_gpu = is_one_model or not sounds_like_a_model(kind)
     else:
-        means_any = ids.is_generic_kind(kind) or (is_one_model and not sounds_like_a_model(kind))
-    is_hand_made = is_advertised or kind.upper() in map(str.upper, choices.original.kinds if choices.original else ())
-
-    meanings = (
-        [gpu for gpu in usable if choices.kind_for(gpu.uuid, models[gpu.uuid]).upper() == kind.upper()],
-        [gpu for gpu in usable if models[gpu.uuid] == kind.lower()],
-        [gpu for gpu in whole_cards if is_hand_made and hints_at(kind, models[gpu.uuid])],
-        whole_cards if means_any else [],
-    )
-    excluded = inventory.with_slices(choices.exclude)
-    return [gpu.uuid for gpu in next(filter(None, meanings), []) if gpu not in excluded]
+        matches_every_gpu = ids.is_generic_kind(kind) or (is_one_model and not sounds_like_a_model(kind))
+    return cards if matches_every_gpu else []
 
 
-def doubts(entries: list[str], advertised: dict[str, Advertised]) -> Iterator[tuple[str, str]]:
-    """A problem and its fix for each resource that sounds like GPUs but is not taken for them."""
-    for kind, values in group(entries).items():
-        if kind not in advertised and names_gpus(kind, values):
-            yield (
-                f"{kind}={values[0]} names no model in this machine, so its tasks count as reserving no GPU",
-                f"if it means GPUs, add {ids.variable_of(kind)} to swarm-resources and run 'sudo swarmhook configure'",
-            )
+def whole_cards(inventory: Inventory) -> list[Gpu]:
+    """On a node that has nothing else, the MIG slices."""
+    return [gpu for gpu in inventory.usable if not gpu.parent] or inventory.usable
 
 
-def pools(advertised: dict[str, Advertised], inventory: Inventory, settings: Settings) -> dict[str, list[str]]:
-    """The units from which each variable's counts and replacements are drawn."""
-    excluded = {gpu.uuid for gpu in inventory.with_slices(settings.choices.exclude)}
-    found: dict[str, list[str]] = {}
-    for kind, entry in advertised.items():
-        pool = found.setdefault(ids.variable_of(kind), [])
-        pool[:] = dict.fromkeys([*pool, *(unit for unit in entry.units if ids.gpu_of(unit) not in excluded)])
-    for variable in settings.runtime["gpu_variables"]:
-        if variable not in found:
-            kind = variable.removeprefix(ids.VARIABLE_PREFIX)
-            found[variable] = _countable(kind, inventory, settings, is_advertised=False)
-    return found
+def possible_gpu_resources(entries: list[str], advertised: dict[str, Advertised]) -> list[Problem]:
+    """The resources that sound like GPUs, but are not taken for them."""
+    return [
+        Problem(
+            f"{kind}={values[0]} names no model in this machine, so its tasks count as reserving no GPU",
+            f"if it means GPUs, add {ids.variable_of(kind)} to swarm-resources and run 'sudo swarmhook configure'",
+        )
+        for kind, values in group(entries).items()
+        if kind not in advertised and ids.names_gpus(kind, values)
+    ]
+
+
+def doubts(entries: list[str], advertised: dict[str, Advertised]) -> list[tuple[str, str]]:
+    return [(problem.message, problem.fix) for problem in possible_gpu_resources(entries, advertised)]

@@ -146,8 +146,8 @@ class Choices:
 
 _FIELDS = {choice.metadata["key"] or choice.name.replace("_", "-"): choice for choice in fields(Choices)}
 OUR_KEYS = ("format", *_FIELDS)
-# Counts name no GPU, so with them these keys are all that says which cards and slots a kind means.
-_DEFINE_COUNTS = ("kind", "kinds", "share", "shares")
+# With counts, these keys are all that says which cards and slots a kind means. With limits, how large a slot is.
+_LAYOUT_KEYS = ("kind", "kinds", "share", "shares")
 
 
 def read(section: Section) -> tuple[Choices, list[Problem]]:
@@ -156,13 +156,14 @@ def read(section: Section) -> tuple[Choices, list[Problem]]:
         raise section.wrong("format", f"{FORMAT} after checking the table, or upgrade swarmhook")
     values: dict[str, Any] = {}
     faults = []
+    depends_on_layout = section.data.get("counts") is True or section.data.get("limit-memory") is True
     for key, choice in _FIELDS.items():
         if key not in section.data:
             continue
         try:
             values[choice.name] = choice.metadata["read"](section, key)
         except SwarmhookError as error:
-            if choice.metadata["guards_tasks"] or (values.get("counts") and key in _DEFINE_COUNTS):
+            if choice.metadata["guards_tasks"] or (depends_on_layout and key in _LAYOUT_KEYS):
                 raise
             faults.append(error.problem)
     return Choices(**values), faults

@@ -2,40 +2,48 @@
 
 import os
 from dataclasses import dataclass, field
+from typing import Literal
 
 from swarmhook.runtime import decide, ids, spec
+from swarmhook.runtime.container import Container
 from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.leases import LeaseBook
-from swarmhook.runtime.resolver import read_requests
+from swarmhook.runtime.shapes import Route
 
 from . import snapshot
 
 
-@dataclass
+@dataclass(frozen=True)
 class Preview:
-    route: str  # "runc", "cdi", "nvidia" or "refused"
+    route: Route | Literal["refused"]
     reason: str
-    requests: dict[str, str] = field(default_factory=dict)
+    requests: dict[str, str]
     gpus: list[str] = field(default_factory=list)
     units: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)  # why these GPUs, where the node chose
     env_changes: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
 def preview(root: str, bundle: str) -> Preview:
     path = bundle if os.path.isfile(bundle) else os.path.join(bundle, "config.json")
-    document = spec.load(path)
-    before = spec.environment(document)
-    known = snapshot.build(root)
-    asked = {variable: before[variable] for variable in known["settings"]["gpu_variables"] if variable in before}
+    folder = os.path.dirname(os.path.realpath(path))
+    container = Container(root, os.path.basename(folder), folder, spec.load(path))
+    before = spec.environment(container.spec)
+    facts = snapshot.build(root)
+    requests = {variable: before[variable] for variable in facts["gpu_variables"] if variable in before}
     try:
-        if requests := read_requests(before, known):
-            holdings = LeaseBook(root).held_by_others(os.path.dirname(os.path.realpath(path)))
-            decision = decide.with_reservation(document, requests, holdings, known, root, "create")
-        else:
-            decision = decide.without_reservation(document, known, "create")
+        decision = decide.decide(container, facts, LeaseBook(root, read_only=True))
     except SwarmhookError as refusal:
-        return Preview("refused", str(refusal), asked)
-    changes = {name: value for name, value in spec.environment(document).items() if before.get(name) != value}
-    notes = [message for _, message in decision.events]
-    return Preview(decision.route, decision.reason, asked, ids.gpus_of(decision.units), decision.units, changes, notes)
+        return Preview("refused", str(refusal), requests)
+    after = spec.environment(container.spec)
+    return Preview(
+        route=decision.route,
+        reason=decision.reason,
+        requests=requests,
+        gpus=ids.gpus_of(decision.units),
+        units=decision.units,
+        choices=decision.choices,
+        env_changes={name: value for name, value in after.items() if before.get(name) != value},
+        notes=[message for _, message in decision.events],
+    )

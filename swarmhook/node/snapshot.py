@@ -1,71 +1,116 @@
-"""Gathers the snapshot that the create path works from."""
+"""Builds the snapshot that the create path works from. `runtime.snapshot` calls `rebuild` and `refresh` by name."""
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import cast
 
-from swarmhook.engine import daemon_json, dockerd_flags, resources
-from swarmhook.node.advertised import advertised_gpus, pools
-from swarmhook.nvidia import nvml, procfs
-from swarmhook.nvidia.gpus import Gpu, Inventory
-from swarmhook.runtime import ids, paths, snapshot
+from swarmhook.nvidia import nvml
+from swarmhook.nvidia.gpus import Inventory
+from swarmhook.runtime import files, limits, paths, programs, snapshot
 from swarmhook.runtime.errors import SwarmhookError
-from swarmhook.runtime.shapes import Snapshot
+from swarmhook.runtime.shapes import Snapshot, Unreserved
 
-from . import cdi_index, settings
+from . import cdi_index, enforcement, inventory, settings, survey
 from .settings import Settings
+from .survey import DriverAnswer, Survey
+from .toml_values import salvage_variables
 
 # A container's start waits no longer than this for the driver.
 NVML_SECONDS = 3
+JETSON_RELEASE = "/etc/nv_tegra_release"
+# As config.toml and the front scripts write it.
+_UNRESERVED_LINE = re.compile(rb"""^[ \t]*unreserved[ \t]*=[ \t]*["']?(allow|deny-all|deny)\b""", re.M | re.I)
 
 
 def build(root: str, inventory: Inventory | None = None) -> Snapshot:
-    """Asks NVML unless it is given the answer. Each source is stamped before it is read, so no edit is missed."""
+    """What a start would see now. Writes nothing, and asks the driver unless it is given the answer."""
+    if inventory:
+        return _build(root, lambda _config: survey.answer_of(inventory))
+    return _build(root, lambda config: _ask_briefly(root, config))
+
+
+def rebuild(root: str) -> Snapshot:
+    """For a start that is waiting."""
+    return _build(root, lambda config: _remembered(root, _ask_briefly(root, config)))
+
+
+def refresh(root: str) -> None:
+    """In the background, where the driver can take its time."""
+
+    def ask_patiently(config: Settings) -> DriverAnswer:
+        return _remembered(root, survey.ask_driver(root, nvml.PATIENT_SECONDS, config.driver_root))
+
+    snapshot.store(root, _build(root, ask_patiently))
+
+
+def _ask_briefly(root: str, config: Settings) -> DriverAnswer:
+    known = inventory.last_good(root)
+    if known and inventory.is_slow(known):
+        return survey.answer_of(known)
+    return survey.ask_driver(root, NVML_SECONDS, config.driver_root)
+
+
+def _remembered(root: str, answer: DriverAnswer) -> DriverAnswer:
+    if answer.inventory and not answer.problem:
+        inventory.remember(root, answer.inventory)
+    return answer
+
+
+def _build(root: str, driver: Callable[[Settings], DriverAnswer]) -> Snapshot:
+    """Each source is stamped before it is read, so that no edit is missed."""
     built = snapshot.empty()
 
     def watch(sources: Iterable[str]) -> None:
-        built["stamps"].update((path, snapshot.stamp(path)) for path in sources)
+        for path in sources:
+            built["stamps"][path] = snapshot.stamp(path)
 
-    watch([paths.LAUNCHER, snapshot.DRIVER_VERSION, *snapshot.DEVICE_FOLDERS, root + paths.CONFIG])
-    config = Settings()
-    try:
-        config = settings.load(root)
-    except SwarmhookError as error:
-        built["settings_error"] = [error.problem.message, error.problem.fix]
-        with suppress(SwarmhookError):
-            built["pools"] = {variable: [] for variable in settings.salvage_variables(settings.read_text(root))}
-
-    # dockerd read its file when it started, so breaking it later must not stop tasks.
-    entries: list[str] = []
-    with suppress(SwarmhookError):
-        startup = dockerd_flags.load(root)
-        watch([*startup.sources, root + startup.daemon_json])
-        entries = [flag.value for flag in startup.flags if flag.key == daemon_json.RESOURCES]
-        entries += daemon_json.load(root + startup.daemon_json).resources
-
+    watch([paths.LAUNCHER, root + snapshot.DRIVER_VERSION])
+    found = survey.gather(root, driver, watch)
+    config = found.settings
+    # Asking the driver can change these: it makes missing device nodes, and its answer is remembered.
+    watch([root + paths.INVENTORY, *cdi_index.device_folders(root, config)])
     for folder in config.spec_dirs:
         watch([root + folder])
         watch(cdi_index.spec_files(root, folder))
-    registry = cdi_index.Registry(root, config)
 
-    if inventory is None:
-        with suppress(SwarmhookError):
-            inventory = nvml.discover(NVML_SECONDS)
-    if inventory and inventory.gpus:
-        built["complete"] = not inventory.unreadable
-    else:
-        inventory = _from_files(entries, registry.uuids(), procfs.cards(root))
-
-    advertised = advertised_gpus(entries, inventory, config)
     built["settings"] = config.runtime
-    built["driver"], built["cuda"] = inventory.driver, inventory.cuda
-    built["gpus"] = {g.uuid: {"brand": g.brand, "arch": g.arch, "partitioned": g.mig_mode} for g in inventory.gpus}
-    built["pools"].update(pools(advertised, inventory, config))
-    built["other_resources"] = [ids.variable_of(kind) for kind in resources.group(entries) if kind not in advertised]
-    built["cdi"] = registry.index(inventory.usable)
+    built["driver_state"] = found.driver.state
+    built["driver"] = found.inventory.driver
+    built["cuda"] = found.inventory.cuda
+    built["is_jetson"] = os.path.exists(root + JETSON_RELEASE)
+    built["devices"] = {uuid: device for uuid, device in found.table.devices.items() if device["uuid"]}
+    built["pools"] = found.table.pools
+    built["gpu_variables"] = found.table.gpu_variables
+    built["other_resources"] = found.table.other_resources
+    built["cdi"] = cdi_index.Registry(root, config).index(found.inventory.usable)
+    built["docker_socket"] = found.docker_files.socket
+    built["nvidia_was_default"] = _nvidia_was_default(found)
+    if config.choices.limit_memory:
+        watch(enforcement.sources())
+        built["memory_limits"] = enforcement.for_snapshot(root, found.inventory, config)
+    if found.settings_problem:
+        built["settings_error"] = [found.settings_problem.message, found.settings_problem.fix]
+        _salvage(root, built)
     return built
 
 
-def _from_files(entries: list[str], cdi_uuids: list[str], described: dict[str, Gpu]) -> Inventory:
-    values = (ids.gpu_of(value) for values in resources.group(entries).values() for value in values)
-    uuids = dict.fromkeys([*filter(ids.is_full_uuid, values), *cdi_uuids])
-    return Inventory([described.get(uuid) or Gpu(uuid, name="", index="") for uuid in uuids])
+def _nvidia_was_default(found: Survey) -> bool:
+    """Where `configure` has left no record, we stand in for NVIDIA's runtime."""
+    original = found.settings.choices.original
+    if not original:
+        return True
+    name = original.default_runtime
+    return name == "nvidia" or programs.NVIDIA_RUNTIME in found.docker_files.runtime_paths.get(name, "")
+
+
+def _salvage(root: str, built: Snapshot) -> None:
+    """From settings that do not parse, enough to tell which containers want a GPU, and which are to get none."""
+    with suppress(SwarmhookError):
+        built["gpu_variables"] = [*built["gpu_variables"], *salvage_variables(settings.read_text(root))]
+    for path in (paths.CONFIG, paths.RUNTIME_FRONT, paths.HOOK_FRONT):
+        with suppress(SwarmhookError):
+            if line := _UNRESERVED_LINE.search(files.read(root + path, limits.CONFIG)):
+                built["settings"]["unreserved"] = cast(Unreserved, line[1].decode().lower())
+                return

@@ -20,6 +20,10 @@ class Gpu:
     brand: str = ""
     arch: str = ""
     instance: str = ""  # a slice's place in the driver, such as "gi3/ci0"
+    pci: str = ""  # as the kernel writes it: 0000:3b:00.0
+    persistence: bool | None = None
+    unreadable: str = ""  # why NVML cannot open it now; the rest is then from the last time that it could
+    links: dict[str, int] = field(default_factory=dict, compare=False)  # a score for each other card, by UUID
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Inventory:
     driver: str = ""
     cuda: str = ""
     unreadable: dict[str, str] = field(default_factory=dict)  # why, by index
+    wake_seconds: float = field(default=0, compare=False)  # how long the driver took to answer
 
     @property
     def usable(self) -> list[Gpu]:

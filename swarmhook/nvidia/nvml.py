@@ -1,21 +1,32 @@
 """Finding GPUs through NVML, in a child process because a sick driver hangs its callers."""
 
+import ctypes
+import glob
 import math
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
+from itertools import combinations
 from typing import Any
 
 from swarmhook.runtime import child
 from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.runtime.topology import NVLINK_SCORE
 
 from .gpus import Gpu, Inventory
 
 # Without persistence mode, a large machine takes this long to wake its cards.
 PATIENT_SECONDS = 60
 
+_LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/*-linux-gnu", "usr/lib/*-linux-gnu/nvidia/current", "lib64", "usr/lib")
+_MOST_NVLINKS = 36
+# NVML's levels run from 0, for one board, to 50, for different processors.
+_BEYOND_FARTHEST_ANCESTOR = 60
+_NO_LIBRARY = 12
 _FIXES = {
     9: "load the driver with 'sudo modprobe nvidia', or reboot",
-    12: "install the NVIDIA driver",
+    _NO_LIBRARY: "install the NVIDIA driver",
     18: "the driver was upgraded under the running kernel module, so reboot",
 }
 _CHECK_DRIVER = "check the driver with 'nvidia-smi' and 'dmesg'"
@@ -40,25 +51,60 @@ _BRANDS = {
 }
 
 
-def discover(seconds: float = PATIENT_SECONDS) -> Inventory:
+class NotInstalled(SwarmhookError):
+    """There is no NVML library, as on a machine without GPUs."""
+
+
+class Silent(SwarmhookError):
+    """The driver did not answer in time."""
+
+
+def discover(seconds: float = PATIENT_SECONDS, driver_root: str = "") -> Inventory:
     try:
-        answer = child.call(__name__, "child_main", [], seconds)
+        answer = child.call(__name__, "read_in_child", [driver_root], seconds)
+    except child.TimedOut:
+        raise Silent(f"the NVIDIA driver did not answer within {seconds:g} s", _CHECK_DRIVER) from None
     except child.NoAnswer as error:
-        raise SwarmhookError(f"NVML failed ({error})", _CHECK_DRIVER) from None
+        raise SwarmhookError(f"asking the NVIDIA driver failed ({error})", _CHECK_DRIVER) from None
     if "error" in answer:
-        raise SwarmhookError(f"NVML does not load ({answer['error']})", _FIXES.get(answer["code"], _CHECK_DRIVER))
-    return Inventory(**{**answer, "gpus": [Gpu(**gpu) for gpu in answer["gpus"]]})
+        failure = NotInstalled if answer["code"] == _NO_LIBRARY else SwarmhookError
+        raise failure(f"NVML does not load ({answer['error']})", _FIXES.get(answer["code"], _CHECK_DRIVER))
+    return inventory_from(answer)
 
 
-def child_main() -> object:
+def inventory_from(data: dict[str, Any]) -> Inventory:
+    """The reverse of `asdict`."""
+    return Inventory(**{**data, "gpus": [Gpu(**gpu) for gpu in data["gpus"]]})
+
+
+def start(driver_root: str = "") -> Any:
+    """The pynvml module, ready for use. Call this only in a child process. Raises pynvml.NVMLError."""
     import pynvml
 
+    if driver_root:
+        _load_library_under(driver_root)
+    pynvml.nvmlInit()
+    return pynvml
+
+
+def _load_library_under(driver_root: str) -> None:
+    """pynvml opens the library by its bare name, which finds a copy that is already loaded."""
+    for pattern in _LIBRARY_FOLDERS:
+        for path in sorted(glob.glob(f"{glob.escape(driver_root)}/{pattern}/libnvidia-ml.so.1")):
+            with suppress(OSError):  # a 32-bit copy does not load
+                ctypes.CDLL(path)
+                return
+
+
+def read_in_child(driver_root: str) -> dict[str, Any]:
+    import pynvml
+
+    began = time.monotonic()
     try:
-        pynvml.nvmlInit()
-        answer = asdict(_Reader(pynvml).inventory())
+        inventory = _Reader(start(driver_root)).inventory()
     except pynvml.NVMLError as error:
-        answer = {"error": str(error), "code": error.value}
-    return answer
+        return {"error": str(error), "code": error.value}
+    return asdict(replace(inventory, wake_seconds=round(time.monotonic() - began, 2)))
 
 
 class _Reader:
@@ -66,6 +112,7 @@ class _Reader:
         self._nvml = pynvml
 
     def _optional(self, query: Callable[..., Any], *arguments: object) -> Any:
+        """None where this driver or this card cannot say."""
         try:
             return query(*arguments)
         except (self._nvml.NVMLError, UnicodeDecodeError):
@@ -74,25 +121,51 @@ class _Reader:
     def inventory(self) -> Inventory:
         nvml = self._nvml
         gpus: list[Gpu] = []
+        handles = {}
         unreadable = {}
         for index in range(nvml.nvmlDeviceGetCount()):
             try:
                 handle = nvml.nvmlDeviceGetHandleByIndex(index)
                 card = self._card(handle, index)
                 gpus += [card, *self._slices(handle, card)]
+                handles[card] = handle
             except nvml.NVMLError as error:
                 unreadable[str(index)] = str(error)
+        self._add_links(handles)
         cuda = self._optional(nvml.nvmlSystemGetCudaDriverVersion)
-        driver = self._optional(nvml.nvmlSystemGetDriverVersion) or ""
-        return Inventory(gpus, driver, f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else "", unreadable)
+        cuda_version = f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else ""
+        return Inventory(gpus, self._optional(nvml.nvmlSystemGetDriverVersion) or "", cuda_version, unreadable)
+
+    def _add_links(self, handles: dict[Gpu, object]) -> None:
+        """Score each pair of whole cards: the higher, the faster they exchange data."""
+        cards = [card for card in handles if not card.mig_mode]
+        peers = {card: self._nvlink_peers(handles[card]) for card in cards}
+        for one, other in combinations(cards, 2):
+            level = self._optional(self._nvml.nvmlDeviceGetTopologyCommonAncestor, handles[one], handles[other])
+            nearness = 0 if level is None else _BEYOND_FARTHEST_ANCESTOR - level
+            nvlinks = max(peers[one].count(other.pci), peers[other].count(one.pci))
+            one.links[other.uuid] = other.links[one.uuid] = nvlinks * NVLINK_SCORE + nearness
+
+    def _nvlink_peers(self, handle: object) -> list[str]:
+        """The PCI address at the far end of each active link. Through a switch, that is not a GPU's."""
+        peers = []
+        for link in range(_MOST_NVLINKS):
+            if not self._optional(self._nvml.nvmlDeviceGetNvLinkState, handle, link):
+                continue
+            if address := _address(self._optional(self._nvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link)):
+                peers.append(address)
+        return peers
 
     def _memory(self, handle: object) -> int | None:
         memory = self._optional(self._nvml.nvmlDeviceGetMemoryInfo, handle)
-        return (memory.total >> 20 or None) if memory else None
+        if not memory or not memory.total:
+            return None
+        return int(memory.total) >> 20
 
     def _card(self, handle: object, index: int) -> Gpu:
         nvml = self._nvml
         mig_mode = self._optional(nvml.nvmlDeviceGetMigMode, handle)
+        persistence = self._optional(nvml.nvmlDeviceGetPersistenceMode, handle)
         return Gpu(
             uuid=nvml.nvmlDeviceGetUUID(handle),
             name=self._optional(nvml.nvmlDeviceGetName, handle) or "Graphics Device",
@@ -102,6 +175,8 @@ class _Reader:
             mig_mode=bool(mig_mode and mig_mode[0]),
             brand=_BRANDS.get(self._optional(nvml.nvmlDeviceGetBrand, handle), "unknown"),
             arch=".".join(map(str, self._optional(nvml.nvmlDeviceGetCudaComputeCapability, handle) or ())),
+            pci=_address(self._optional(nvml.nvmlDeviceGetPciInfo, handle)),
+            persistence=None if persistence is None else bool(persistence),
         )
 
     def _slices(self, card_handle: object, card: Gpu) -> Iterator[Gpu]:
@@ -122,6 +197,7 @@ class _Reader:
                 parent=card.uuid,
                 brand=card.brand,
                 arch=card.arch,
+                pci=card.pci,
                 instance="" if None in (gpu_instance, compute_instance) else f"gi{gpu_instance}/ci{compute_instance}",
             )
 
@@ -131,5 +207,15 @@ class _Reader:
             return name
         # Early MIG drivers do not name the profile.
         size = self._nvml.nvmlDeviceGetAttributes(handle)
-        compute = f"{size.computeInstanceSliceCount}c." * (size.computeInstanceSliceCount != size.gpuInstanceSliceCount)
-        return f"{card.name} MIG {compute}{size.gpuInstanceSliceCount}g.{math.ceil(size.memorySizeMB / 1024)}gb"
+        profile = f"{size.gpuInstanceSliceCount}g.{math.ceil(size.memorySizeMB / 1024)}gb"
+        if size.computeInstanceSliceCount != size.gpuInstanceSliceCount:
+            profile = f"{size.computeInstanceSliceCount}c.{profile}"
+        return f"{card.name} MIG {profile}"
+
+
+def _address(pci: Any) -> str:
+    """NVML writes a domain of eight digits in upper case, and the kernel four in lower case."""
+    if pci is None:
+        return ""
+    domain, _, rest = str(pci.busId).lower().partition(":")
+    return f"{domain.lstrip('0').zfill(4)}:{rest}" if rest else ""

@@ -18,7 +18,7 @@ def cards(root: str) -> dict[str, Gpu]:
     if not Path(root + CARDS).exists():
         return {}
     try:
-        texts = child.call(__name__, "child_main", [root], _SECONDS)
+        texts = child.call(__name__, "read_in_child", [root], _SECONDS)
     except SwarmhookError:
         return {}
     found = {}
@@ -30,6 +30,6 @@ def cards(root: str) -> dict[str, Gpu]:
     return found
 
 
-def child_main(root: str) -> object:
+def read_in_child(root: str) -> list[str]:
     paths = glob.glob(f"{glob.escape(root)}{CARDS}/*/information")
     return [Path(path).read_text(errors="replace") for path in paths]

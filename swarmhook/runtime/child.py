@@ -34,6 +34,19 @@ def command(module: str, function: str, arguments: list[str]) -> list[str]:
     return [sys.executable, "-I", "-c", _BOOT, os.path.dirname(paths.PACKAGE), module, function, *arguments]
 
 
+def start_detached(module: str, function: str, arguments: list[str]) -> None:
+    """With none of our descriptors: containerd waits for every holder of a container's streams."""
+    nothing = subprocess.DEVNULL
+    subprocess.Popen(
+        command(module, function, arguments),
+        stdin=nothing,
+        stdout=nothing,
+        stderr=nothing,
+        cwd="/",
+        start_new_session=True,
+    )
+
+
 def call(module: str, function: str, arguments: list[str], seconds: float) -> Any:
     """What `module.function(*arguments)` returns, which must be a JSON value."""
     child = subprocess.Popen(

@@ -1,72 +1,88 @@
-"""One container's creation: decide, take the lease, write the spec. Shared by the wrapper and the hook."""
+"""One container's creation: decide, write the spec, log. Shared by the wrapper and the hook."""
 
 from __future__ import annotations
 
 import os
 import time
 
-from . import decide, events, handover, snapshot, spec
+from . import decide, device_nodes, events, snapshot, spec
+from .container import Container
 from .errors import SwarmhookError, UnknownGpuError, printable
 from .leases import LeaseBook
-from .resolver import read_requests
+from .requests import is_of_another_node
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import Snapshot
+    from .decision import Decision
+    from .shapes import Event, Snapshot
 
 _FRESH_SECONDS = 5
 
 
 class Creation:
-    def __init__(self, root: str, bundle: str, container: str, verb: str, pid: int = 0) -> None:
+    def __init__(
+        self, root: str, bundle: str, container_id: str, verb: str = "create", hook_pid: int | None = None
+    ) -> None:
         self._root = root
         self._bundle = os.path.realpath(bundle)
-        self._container = container
+        self._id = container_id
         self._verb = verb
-        self._pid = pid
+        self._hook_pid = hook_pid
         self._book = LeaseBook(root)
-        self._leased = False
+        self._container: Container | None = None
+        self._is_leased = False
 
-    def prepare(self) -> tuple[decide.Decision, Snapshot]:
+    def prepare(self) -> tuple[Decision, Snapshot]:
         path = self._bundle + "/config.json"
-        document = spec.load(path)
-        known = snapshot.load(self._root)
+        container = Container(self._root, self._id, self._bundle, spec.load(path), self._verb, self._hook_pid)
+        self._container = container
+        facts = snapshot.load(self._root)
+        reserved = [variable for variable in facts["gpu_variables"] if variable in container.env]
+        # A GPU that is not in the table would be replaced, so it is first looked for.
+        if any(is_of_another_node(variable, container.env[variable], facts) for variable in reserved):
+            facts = self._newer_snapshot()
+        if reserved:
+            snapshot.refresh_if_old(self._root, facts)
         try:
-            decision = self._decide(document, known)
+            decision = decide.decide(container, facts, self._book)
         except UnknownGpuError:
-            # A new MIG layout or a swapped card need not change any file that the snapshot watches.
-            known = snapshot.load(self._root, newer_than=time.time() - _FRESH_SECONDS)
-            decision = self._decide(document, known)
+            facts = self._newer_snapshot()
+            decision = decide.decide(container, facts, self._book)
+        self._is_leased = bool(decision.units)
 
         if decision.units and decision.route == "nvidia":
-            handover.write_trusting_config(self._root, known["settings"])
-        if decision.edited:
-            spec.save(path, document)
-        for event, message in decision.events:
-            events.record(self._root, event, self._container, message)
-        return decision, known
+            from . import handover
 
-    def _decide(self, document: dict[str, object], known: Snapshot) -> decide.Decision:
-        requests = read_requests(spec.environment(document), known)
-        if not requests:
-            return decide.without_reservation(document, known, self._verb)
-        with self._book.lock():
-            holdings = self._book.held_by_others(self._bundle, sweep=True)
-            decision = decide.with_reservation(document, requests, holdings, known, self._root, self._verb)
-            self._book.take(self._bundle, self._container, decision.units, self._pid)
-            self._leased = True
-        return decision
+            handover.write_trusting_config(self._root, facts["settings"])
+        if decision.edited:
+            spec.save(path, container.spec)
+        if decision.route != "runc" or spec.view(container.spec, "linux").get("devices"):
+            device_nodes.link_for_systemd(self._root)
+        for event, message in decision.events:
+            self._log(event, message)
+        return decision, facts
+
+    def _newer_snapshot(self) -> Snapshot:
+        """A new MIG layout, a swapped card or one that has recovered need not change any file that is watched."""
+        return snapshot.load(self._root, newer_than=time.time() - _FRESH_SECONDS)
+
+    def _log(self, event: Event, message: str) -> None:
+        name = self._container.name_of(self._id) if self._container else ""
+        events.record(self._root, event, self._id, message, name)
 
     def refuse(self, error: Exception) -> str:
         """Give back the lease, log the refusal, and return it as one line."""
-        if self._leased:
+        if self._is_leased:
             self._book.release(self._bundle)
-        message = describe(error)
-        events.record(self._root, "refused", self._container, message)
+        message = describe(self._root, error)
+        self._log("refused", message)
         return message
 
 
-def describe(error: Exception) -> str:
+def describe(root: str, error: Exception) -> str:
     if isinstance(error, SwarmhookError):
         return printable(str(error))
-    return printable(f"unexpected {type(error).__name__} ({error}); run 'swarmhook doctor' on this node")
+
+    from . import tracebacks
+
+    return printable(str(tracebacks.report(root, error)))

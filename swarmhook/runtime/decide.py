@@ -1,137 +1,156 @@
-"""From a spec to the edited spec and the program that goes next. Writes nothing."""
+"""The one path that decides for a container: the runtime, the hook and `resolve` all take it.
+
+It edits the container's spec in memory and takes the lease. Writing the spec and the log is up to the caller.
+"""
 
 from __future__ import annotations
 
-from . import cdi, handover, ids, paths, programs, requirements, routes
-from .assign import assign
-from .errors import SwarmhookError, counted
-from .spec import environment, set_environment
+from . import allocator, ids, injection, requests, requirements, routes
+from .decision import Decision
+from .errors import SwarmhookError, brief, counted, listed
+from .spec import section, set_environment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .assign import Holdings
-    from .resolver import Request
-    from .shapes import Json, Snapshot
+    from .allocator import Demand, Grant
+    from .container import Container
+    from .holdings import Holdings
+    from .leases import LeaseBook
+    from .shapes import Snapshot
 
-# In place of a runc verb: we are a prestart hook, and injecting is up to the hooks that follow.
-PRESTART = "prestart"
-INSTALL_TOOLKIT = "install the NVIDIA Container Toolkit"
-
-
-class Decision:
-    def __init__(self, route: str, reason: str, edited: bool = False) -> None:
-        self.route = route  # "runc", "cdi" (then runc) or "nvidia"
-        self.reason = reason
-        self.edited = edited
-        self.units: list[str] = []
-        self.events: list[tuple[str, str]] = []
-        self.extra_env: dict[str, str] = {}
+INSTALL_TOOLKIT = injection.INSTALL_TOOLKIT
+choose_injector = injection.choose_injector
+# From a committed image, these would speak of another task's share.
+_SHARE_VARIABLES = ("SWARMHOOK_GPU_MEMORY_MIB", "SWARMHOOK_GPU_MEMORY_FRACTION")
 
 
-def without_reservation(spec: Json, snapshot: Snapshot, verb: str) -> Decision:
-    env, settings = environment(spec), snapshot["settings"]
-    if not routes.asks_toolkit_for_gpus(spec, env, settings):
-        return Decision("runc", "it reserves no GPU and asks NVIDIA's runtime for none")
+def decide(container: Container, snapshot: Snapshot, book: LeaseBook) -> Decision:
+    variables = requests.gpu_variables_in(container.env, snapshot)
+    if container.env.get(routes.PLACEHOLDER) == "1":
+        set_environment(container.spec, {}, drop=tuple(variables))
+        routes.allow_only(container.spec, "void", snapshot["settings"])
+        return Decision("runc", "it is a placeholder, which only takes up swarm's count", edited=True)
+
+    ignored = _left_over_in_the_image(variables, container, snapshot)
+    if ignored:
+        set_environment(container.spec, {}, drop=tuple(ignored))
+    wanted = [requests.read(name, container.env[name], snapshot) for name in variables if name not in ignored]
+    if wanted:
+        decision = _with_reservation(container, allocator.demands_of(wanted, snapshot["pools"]), snapshot, book)
+    else:
+        from . import unreserved
+
+        decision = unreserved.decide(container, snapshot)
+    for name in ignored:
+        decision.edited = True
+        decision.warn(
+            f"ignored {brief(name)}={brief(container.env[name])}, which comes from the image and not from a "
+            "reservation; rebuild the image without that variable"
+        )
+    return decision
+
+
+def _left_over_in_the_image(variables: list[str], container: Container, snapshot: Snapshot) -> list[str]:
+    """Asking Docker takes time, so it is done only where the answer can change what the container gets."""
     if snapshot["settings_error"]:
-        raise SwarmhookError(*snapshot["settings_error"])
+        return []
+    foreign = [name for name in variables if requests.is_of_another_node(name, container.env[name], snapshot)]
+    if len(variables) < 2 and not foreign:
+        return []
 
-    used_gpus_flag = verb != PRESTART and routes.has_nvidia_hook(spec)
-    if settings["unreserved"] == "deny" and not used_gpus_flag and not routes.opts_out(env):
-        routes.allow_only(spec, "void", settings)
-        return Decision("runc", 'it reserves no GPU, and unreserved = "deny" gives it none', edited=True)
-    if verb == PRESTART or programs.find(programs.NVIDIA_RUNTIME):
-        return Decision("nvidia", "it reserves no GPU, so NVIDIA's runtime decides what it sees")
-    if routes.opts_out(env):
-        return _opted_out_through_cdi(spec, env, snapshot)
-    return Decision("runc", "it reserves no GPU, and NVIDIA's runtime is not installed")
+    from . import inherited
 
-
-def _opted_out_through_cdi(spec: Json, env: dict[str, str], snapshot: Snapshot) -> Decision:
-    """A monitoring service on a node without NVIDIA's runtime."""
-    asked = env.get(routes.VISIBLE_DEVICES, "all")
-    usable = [uuid for uuid, facts in snapshot["gpus"].items() if not facts["partitioned"]]
-    gpus = usable if asked == "all" else ids.split_list(asked)
-    edits, reason, _ = choose_injector(gpus, snapshot)
-    if edits:
-        routes.remove_nvidia_hook(spec)
-        edits.apply(spec)
-        set_environment(spec, {routes.VISIBLE_DEVICES: ",".join(gpus)})
-    return Decision("cdi", f"it sets {routes.OPT_OUT}=allow, so {reason}", edited=True)
+    of_the_image = inherited.among(variables, container, snapshot)
+    if len(of_the_image) == len(variables):
+        # Swarm may have set the very same values again, so all that could be a reservation is taken for one.
+        return foreign
+    return of_the_image
 
 
-def with_reservation(
-    spec: Json, requests: list[Request], holdings: Holdings, snapshot: Snapshot, root: str, verb: str
-) -> Decision:
-    env, settings = environment(spec), snapshot["settings"]
-    assignment = assign(requests, snapshot["pools"], holdings)
-    warnings = requirements.check(env, assignment.gpus, snapshot)
-    tolerated_misses = bool(warnings)
+def _with_reservation(container: Container, demands: list[Demand], snapshot: Snapshot, book: LeaseBook) -> Decision:
+    sized = [demand for demand in demands if demand.slot_mib]
+    if sized and len(demands) > 1:
+        raise SwarmhookError(
+            f"{sized[0].variable} reserves a share of one card's memory, and the container reserves other GPUs too",
+            "reserve that kind alone, or use whole cards",
+        )
+    with book.lock():
+        holdings = book.holdings_of_others(container, snapshot)
+        grants = allocator.Allocator(snapshot["devices"], holdings).allocate(demands)
+        if grants is None:
+            from .shortages import Shortages
 
-    if len(assignment.gpus) < len(assignment.units):
-        warnings.append(f"its {len(assignment.units)} slots are on {counted(len(assignment.gpus), 'GPU')}")
+            raise Shortages(snapshot["devices"], holdings, container.describe).refusal(demands)
+        decision = _deliver(container, grants, snapshot)
+        book.take(container.bundle, container.id, decision.units, container.pid, _memory_mib(grants))
+    _explain_choices(decision, container, grants, snapshot, holdings)
+    return decision
 
-    visible = ",".join(assignment.gpus)
-    auxiliary, keep_auxiliary = routes.auxiliary_requests(env), routes.opts_out(env)
-    if auxiliary and not keep_auxiliary:
-        warnings.append(f"ignored {', '.join(auxiliary)}, which swarm cannot reserve; set {routes.OPT_OUT}=allow")
-    routes.allow_only(spec, visible, settings, keep_auxiliary)
 
-    if verb == PRESTART:
-        decision = Decision("nvidia", "NVIDIA's hook injects the reserved GPUs", edited=True)
-    else:
-        routes.remove_gpu_nodes(spec, snapshot["cdi"])
-        decision = _inject(spec, assignment.gpus, snapshot, root, verb, bool(auxiliary) and keep_auxiliary)
-        if decision.route == "nvidia" and verb != "create" and not routes.has_nvidia_hook(spec):
-            warnings.append(f"NVIDIA's runtime injects nothing on '{verb}'; make a CDI spec with '{cdi.GENERATE}'")
-        if decision.route == "cdi" and not snapshot["driver"]:
-            warnings.append("NVML did not answer, so the CDI spec and the image's needs were not fully checked")
+def _memory_mib(grants: list[Grant]) -> int:
+    return sum(grant.demand.memory_mib for grant in grants)
 
-    # NVIDIA's own `swarm-resource` beats NVIDIA_VISIBLE_DEVICES, so both must say the same.
-    changes = {variable: ",".join(ids.gpus_of(units)) for variable, units in assignment.by_variable.items()}
-    if tolerated_misses and decision.route == "nvidia":
+
+def _deliver(container: Container, grants: list[Grant], snapshot: Snapshot) -> Decision:
+    """Edit the spec so that the container gets these units and nothing else."""
+    units = [unit for grant in grants for unit in grant.units]
+    gpus = ids.gpus_of(units)
+    memory_mib = _memory_mib(grants)
+    misses = requirements.check(container.env, gpus, snapshot)
+    decision = injection.inject(container, gpus, snapshot)
+    decision.units = units
+    for miss in misses:
+        decision.warn(miss)
+    if len(gpus) < len(units) and not memory_mib:
+        on_fewer = "all on one GPU" if len(gpus) == 1 else f"on only {len(gpus)} GPUs"
+        decision.warn(f"it reserved {len(units)} slots and they are {on_fewer}, so it sees {counted(len(gpus), 'GPU')}")
+    if mistake := requirements.cuda_selection_mistake(container.env, gpus):
+        decision.warn(mistake)
+
+    changes = _variables(container, grants, snapshot, decision)
+    if misses and decision.route == "nvidia":
         changes[requirements.DISABLE] = "1"  # or its hook would refuse what we let start
-    set_environment(spec, {**changes, routes.VISIBLE_DEVICES: visible})
+    set_environment(container.spec, changes, drop=_SHARE_VARIABLES)
+    section(container.spec, "annotations")[routes.UNITS_ANNOTATION] = ",".join(units)
+    if memory_mib:
+        from . import memory
 
-    decision.units = assignment.units
-    decision.events = [("reassigned", text) for text in assignment.reassignments]
-    decision.events += [("warning", text) for text in warnings]
+        device = snapshot["devices"][gpus[0]]
+        memory.tell_share(container, device, memory_mib)
+        if warning := memory.limit(container, device, memory_mib, snapshot["memory_limits"]):
+            decision.warn(warning)
     return decision
 
 
-def choose_injector(gpus: list[str], snapshot: Snapshot, auxiliary: bool = False) -> tuple[cdi.Edits | None, str, str]:
-    """The CDI edits to apply, or None for NVIDIA's runtime; the reason; and what is wrong with CDI, if anything."""
-    inject, mode = snapshot["settings"]["inject"], snapshot["settings"]["mode"]
-    try:
-        edits, problem = cdi.Edits(gpus, snapshot["cdi"]), ""
-    except cdi.NotCovered as error:
-        edits, problem = None, str(error)
+def _variables(container: Container, grants: list[Grant], snapshot: Snapshot, decision: Decision) -> dict[str, str]:
+    """NVIDIA's own `swarm-resource` beats NVIDIA_VISIBLE_DEVICES, so both must say the same."""
+    units_by_variable: dict[str, list[str]] = {}
+    for grant in grants:
+        units_by_variable.setdefault(grant.demand.variable, []).extend(grant.units)
+    units_by_variable[routes.VISIBLE_DEVICES] = decision.units
+    read_by_nvidia = [routes.VISIBLE_DEVICES, *snapshot["settings"]["nvidia_variables"]]
 
-    if inject == "nvidia":
-        against_cdi = 'inject = "nvidia"'
-    elif inject == "auto" and mode in ("legacy", "csv"):
-        against_cdi = f"config.toml asks for {mode} mode"
-    elif inject == "auto" and auxiliary:
-        against_cdi = "it asks for devices beside its GPUs"
-    else:
-        against_cdi = problem
-    if against_cdi and inject != "cdi" and programs.find(programs.NVIDIA_RUNTIME):
-        return None, f"NVIDIA's runtime injects the GPUs, because {against_cdi}", problem
-
-    missing = f"{programs.NVIDIA_RUNTIME} is not installed"
-    if inject == "nvidia":
-        raise SwarmhookError(f'{paths.CONFIG} says inject = "nvidia" but {missing}', INSTALL_TOOLKIT)
-    if not edits:
-        why_not = 'inject = "cdi" allows no other way' if inject == "cdi" else missing
-        raise SwarmhookError(f"{problem}, and {why_not}", f"make a spec with '{cdi.GENERATE}'")
-    return edits, f"the GPUs are injected from {', '.join(edits.files)}", ""
+    changes = {}
+    for variable, units in units_by_variable.items():
+        names = ids.gpus_of(units)
+        if decision.route == "nvidia" and variable in read_by_nvidia:
+            names = injection.names_for_nvidia(names, snapshot)
+        else:
+            names += filter(ids.is_amd, ids.split_list(container.env.get(variable, "")))
+        changes[variable] = ",".join(names)
+    return changes
 
 
-def _inject(spec: Json, gpus: list[str], snapshot: Snapshot, root: str, verb: str, auxiliary: bool) -> Decision:
-    edits, reason, cdi_problem = choose_injector(gpus, snapshot, auxiliary)
-    decision = Decision("cdi" if edits else "nvidia", reason, edited=True)
-    if edits:
-        routes.remove_nvidia_hook(spec)
-        edits.apply(spec)
-    else:
-        decision.extra_env = handover.prepare(spec, gpus, root, snapshot["settings"], verb, cdi_problem)
-    return decision
+def _explain_choices(
+    decision: Decision, container: Container, grants: list[Grant], snapshot: Snapshot, holdings: Holdings
+) -> None:
+    for grant in grants:
+        if grant.why:
+            names = [snapshot["devices"][gpu]["index"] or gpu for gpu in ids.gpus_of(grant.units)]
+            decision.choices.append(f"GPU {listed(names, 16)} for {grant.demand.variable}: {grant.why}")
+        # Slots with a size are always placed by the node, so for them another card is no news.
+        if grant.replaced and not grant.demand.slot_mib:
+            from .shortages import Shortages
+
+            messages = Shortages(snapshot["devices"], holdings, container.describe).reassignments(grant)
+            decision.events += [("reassigned", message) for message in messages]

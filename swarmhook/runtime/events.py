@@ -1,4 +1,4 @@
-"""The log of reassignments, refusals and warnings: JSON lines, in at most two small files."""
+"""The log of what the runtime and the monitor did or noticed: JSON lines, in at most two small files."""
 
 from __future__ import annotations
 
@@ -6,6 +6,10 @@ import time
 
 from . import fastjson, files, limits, paths
 from .errors import SwarmhookError, brief
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .shapes import Event
 
 FORMAT = 1
 FILE_LIMIT = 512 * limits.KIB
@@ -16,15 +20,22 @@ def timestamp(seconds: float | None = None) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
-def record(root: str, event: str, container: str, message: str) -> None:
+def record(root: str, event: Event, container: str, message: str, name: str = "") -> None:
     """Never fails: a full disk under the log must not stop a container."""
-    path = root + paths.EVENTS
-    values = (timestamp(), event, brief(container), brief(message, 2000))
-    line = fastjson.dumps({"format": FORMAT, **dict(zip(_FIELDS, values, strict=True))}) + b"\n"
-    files.append_to_log(path, line, 0o644, FILE_LIMIT)
+    entry = {
+        "format": FORMAT,
+        "time": timestamp(),
+        "event": event,
+        "container": brief(container),
+        "message": brief(message, 2000),
+    }
+    if name:
+        entry["name"] = brief(name)
+    files.append_to_log(root + paths.EVENTS, fastjson.dumps(entry) + b"\n", 0o644, FILE_LIMIT)
 
 
 def recent(root: str, count: int) -> list[dict[str, str]]:
+    """Oldest first. An entry has a `name` only if its container's was known."""
     lines: list[bytes] = []
     for suffix in (".1", ""):
         try:
@@ -35,7 +46,8 @@ def recent(root: str, count: int) -> list[dict[str, str]]:
     for line in lines[-count:]:
         try:
             entry = fastjson.loads(line)
-            found.append({field: str(entry[field]) for field in _FIELDS})
+            fields = (*_FIELDS, "name") if "name" in entry else _FIELDS
+            found.append({field: str(entry[field]) for field in fields})
         except (ValueError, KeyError, TypeError, RecursionError):
             continue
     return found

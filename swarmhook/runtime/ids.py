@@ -4,9 +4,12 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Container, Iterable
 
 VARIABLE_PREFIX = "DOCKER_RESOURCE_"
+ANY_GPU = VARIABLE_PREFIX + "GPU"
+# No node has this many GPUs or slots, so a larger count is an amount, such as MiB of memory.
+_AMOUNT = 4000
 _SLOT_MARK = "::"
 _GENERIC_KINDS = ("GPU", "GPUS", "NVIDIAGPU", "NVIDIAGPUS", "GPUNVIDIA", "NVIDIACOMGPU")
 
@@ -55,9 +58,42 @@ def whole_number(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
+def version_of(text: str) -> tuple[int, ...] | None:
+    """Dotted numbers, without the trailing zeros that make no difference."""
+    numbers = []
+    for part in text.split("."):
+        number = whole_number(part)
+        if number is None:
+            return None
+        numbers.append(number)
+    while len(numbers) > 1 and numbers[-1] == 0:
+        numbers.pop()
+    return tuple(numbers)
+
+
+def is_amd(value: str) -> bool:
+    """ROCm writes GPU- and 16 hex digits."""
+    return len(value) == 20 and value[:4].upper() == "GPU-" and value[4:].isalnum()
+
+
 def looks_like_gpu(value: str) -> bool:
-    is_amd = len(value) == 20 and value[4:].isalnum()  # ROCm writes GPU- and 16 hex digits
-    return value[:4].upper() in ("GPU-", "MIG-") and not is_amd
+    return value[:4].upper() in ("GPU-", "MIG-") and not is_amd(value)
+
+
+def names_gpus(kind: str, values: list[str], uuids: Container[str] = (), *, is_ours: bool | None = None) -> bool:
+    """Whether a swarm resource stands for NVIDIA GPUs.
+
+    A node passes its `uuids`, and whether it knows the kind for one of its own. Anyone else goes by the name.
+    """
+    if any(looks_like_gpu(value) or gpu_of(value) in uuids for value in values):
+        return True
+    if values and all(map(is_amd, values)):
+        return False
+    if is_generic_kind(kind):
+        return True
+    if len(values) == 1 and (whole_number(values[0]) or 0) >= _AMOUNT:
+        return False
+    return is_model_kind(kind) if is_ours is None else is_ours
 
 
 def is_full_uuid(value: str) -> bool:

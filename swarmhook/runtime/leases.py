@@ -9,59 +9,125 @@ import os
 import time
 
 from . import events, fastjson, files, limits, paths
-from .assign import Holdings
+from .holdings import Holdings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import Lease
+    from .container import Container
+    from .shapes import Lease, Snapshot
 
 FORMAT = 1
+# runc writes this into the bundle once it has created the container.
+PID_FILE = "init.pid"
 _LOCK_SECONDS = 30
 _USUAL_SIZE = 4 * limits.KIB
-_FIELDS = (("container", str), ("bundle", str), ("inode", int), ("process", list), ("units", list), ("since", int))
+_LARGEST_SIZE = 256 * limits.KIB
+_FIELD_TYPES = {
+    "container": str,
+    "bundle": str,
+    "inode": int,
+    "process": list,
+    "units": list,
+    "since": int,
+    "memory_mib": int,
+}
+_LATEST_TIME = 253_402_300_799  # the last second that has a four-digit year
+
+
+class _NoLock:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
 
 
 class LeaseBook:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, *, read_only: bool = False) -> None:
+        """A read-only book answers as the real one would, and changes nothing."""
         self._root = root
         self._folder = root + paths.LEASES
+        self._read_only = read_only
 
-    def lock(self) -> files.Lock:
-        return files.Lock(self._folder + ".lock", _LOCK_SECONDS)
+    def lock(self) -> files.Lock | _NoLock:
+        return _NoLock() if self._read_only else files.Lock(self._folder + ".lock", _LOCK_SECONDS)
 
-    def live(self, sweep: bool = False) -> list[Lease]:
+    def live(self, *, sweep: bool = False) -> list[Lease]:
         """Sweeping deletes every other file, and needs the lock."""
         leases = []
         for name in files.names_in(self._folder):
             path = f"{self._folder}/{name}"
-            finished = name.endswith(".json")
-            lease = _read(path) if finished else None
+            is_finished = name.endswith(".json")
+            lease = _read(path) if is_finished else None
             if lease and _is_alive(lease):
                 leases.append(lease)
             elif sweep:
                 files.remove(path)
-                if finished and not lease:
+                if is_finished and not lease:
                     events.record(self._root, "warning", "", f"dropped the corrupt lease {path}")
         return leases
 
-    def held_by_others(self, bundle: str, sweep: bool = False) -> Holdings:
-        others = (lease for lease in self.live(sweep) if lease["bundle"] != bundle)
-        return Holdings({unit: lease["container"] for lease in others for unit in lease["units"]})
+    def holdings_of_others(self, container: Container, snapshot: Snapshot) -> Holdings:
+        """Needs the lock."""
+        leases = [lease for lease in self.live(sweep=not self._read_only) if lease["bundle"] != container.bundle]
+        return Holdings([*leases, *self._recovered(container, leases, snapshot)])
 
-    def take(self, bundle: str, container: str, units: list[str], pid: int = 0) -> None:
+    def _recovered(self, container: Container, leases: list[Lease], snapshot: Snapshot) -> list[Lease]:
+        """Leases for the running containers that have a GPU and none: they predate swarmhook, or theirs was lost.
+
+        The engine keeps its bundles side by side. Those without a GPU are noted, so that each is read only once.
+        """
+        folder, own_name = os.path.split(container.bundle)
+        leased = {lease["bundle"] for lease in leases}
+        others = [name for name in files.names_in(folder) if name != own_name and f"{folder}/{name}" not in leased]
+        if not others:
+            return []
+        noted = self._noted_without_gpus(snapshot["gpu_variables"])
+        unread = [name for name in others if name not in noted and os.access(f"{folder}/{name}/{PID_FILE}", os.F_OK)]
+        if not unread:
+            return []
+
+        from . import recovery
+
+        node = recovery.NodeFacts(snapshot["devices"], snapshot["pools"], snapshot["gpu_variables"])
+        found = recovery.leases_of([f"{folder}/{name}" for name in unread], leases, node)
+        if not self._read_only:
+            for lease in found:
+                self._write(lease)
+            holders = {os.path.basename(lease["bundle"]) for lease in found}
+            without_gpus = [name for name in others if name in noted] + [name for name in unread if name not in holders]
+            self._note_without_gpus(snapshot["gpu_variables"], without_gpus)
+        return found
+
+    def _noted_without_gpus(self, gpu_variables: list[str]) -> set[str]:
+        """The note is void once other variables count as reservations."""
+        try:
+            with open(self._folder + ".without-gpus", "rb") as file:
+                variables, names = fastjson.loads(file.read(limits.STATE_FILE))
+        except (OSError, ValueError):
+            return set()
+        return set(names) if variables == gpu_variables else set()
+
+    def _note_without_gpus(self, gpu_variables: list[str], names: list[str]) -> None:
+        files.replace(self._folder + ".without-gpus", fastjson.dumps([gpu_variables, names]))
+
+    def take(self, bundle: str, container: str, units: list[str], pid: int = 0, memory_mib: int = 0) -> None:
         """Needs the lock. With a pid the lease ends with that process too, for engines that keep bundles."""
+        if self._read_only:
+            return
+        lease = new_lease(bundle, container, units, memory_mib)
         started = _start_time(pid) if pid else None
-        lease: Lease = {
-            "format": FORMAT,
-            "container": container,
-            "bundle": bundle,
-            "inode": os.stat(bundle).st_ino,
-            "process": [] if started is None else [pid, started],
-            "units": units,
-            "since": int(time.time()),
-        }
+        if started is not None:
+            lease["process"] = [pid, started]
+        self._write(lease)
+
+    def _write(self, lease: Lease) -> None:
         files.make_folder(self._folder)
-        files.replace(self._path(bundle), fastjson.dumps(lease))
+        try:
+            path = self._path(lease["bundle"])
+        except FileNotFoundError:
+            return  # a recovered container has just ended
+        files.replace(path, fastjson.dumps(lease))
 
     def release(self, bundle: str) -> None:
         try:
@@ -75,22 +141,45 @@ class LeaseBook:
         return f"{self._folder}/{status.st_dev}-{status.st_ino}.json"
 
 
+def new_lease(bundle: str, container: str, units: list[str], memory_mib: int) -> Lease:
+    return {
+        "format": FORMAT,
+        "container": container,
+        "bundle": bundle,
+        "inode": os.stat(bundle).st_ino,
+        "process": [],
+        "units": units,
+        "since": int(time.time()),
+        "memory_mib": memory_mib,
+    }
+
+
 def _read(path: str) -> Lease | None:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             # A large buffer is mapped afresh for each file, which would double the cost of a full book.
             data = os.read(descriptor, _USUAL_SIZE)
-            data += os.read(descriptor, 128 * limits.KIB) if len(data) == _USUAL_SIZE else b""
-            lease: Lease = fastjson.loads(data)
+            if len(data) == _USUAL_SIZE:
+                data += os.read(descriptor, _LARGEST_SIZE)
         finally:
             os.close(descriptor)
+        lease: Lease = fastjson.loads(data)
     except (OSError, ValueError, RecursionError):
         return None
-    # The format number is not checked: later formats only add fields, and their holders still count.
-    if not isinstance(lease, dict) or not all(isinstance(lease.get(field), kind) for field, kind in _FIELDS):
+    if not isinstance(lease, dict):
         return None
-    return lease if all(isinstance(unit, str) for unit in lease["units"]) else None
+    # The format number is not checked: later formats only add fields, and their holders still count.
+    lease.setdefault("memory_mib", 0)
+    for field, field_type in _FIELD_TYPES.items():
+        if not isinstance(lease.get(field), field_type):
+            return None
+    for unit in lease["units"]:
+        if not isinstance(unit, str):
+            return None
+    if not 0 <= lease["since"] <= _LATEST_TIME:
+        lease["since"] = 0  # it still holds its GPUs
+    return lease
 
 
 def _is_alive(lease: Lease) -> bool:
@@ -101,11 +190,14 @@ def _is_alive(lease: Lease) -> bool:
         return True  # only root may look into containerd's folders
     except (OSError, ValueError):
         return False
-    process = lease["process"]
-    return not process or [process[0], _start_time(process[0])] == process
+    if not lease["process"]:
+        return True
+    pid = lease["process"][0]
+    return [pid, _start_time(pid)] == lease["process"]
 
 
 def _start_time(pid: int) -> int | None:
+    """The 22nd field of its stat, counted past its name, which can hold spaces."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             return int(file.read().rpartition(b")")[2].split()[19])

@@ -6,8 +6,9 @@ import fcntl
 import os
 import sys
 
-from . import decide, fastjson, files, handover, limits, paths, programs, snapshot
+from . import fastjson, files, handover, injection, limits, paths, programs, snapshot
 from .create import Creation, describe
+from .decision import Decision
 from .errors import SwarmhookError
 
 TYPE_CHECKING = False
@@ -34,20 +35,22 @@ def run(arguments: list[str], ignored_signals: int = 0) -> None:
     try:
         state = files.read_stream(sys.stdin.buffer, _STATE, limits.HOOK_STATE)
         creation = _creation(state, root)
-        if programs.HANDED_OVER in os.environ:  # the wrapper has done our part
-            decision, known = decide.Decision("nvidia", ""), snapshot.load(root)
+        if programs.HANDED_OVER in os.environ:
+            decision, facts = Decision("nvidia", "the wrapper has done our part"), snapshot.load(root)
         else:
-            decision, known = creation.prepare()
-        if not arguments or known["settings_error"]:
+            decision, facts = creation.prepare()
+        # Without an argument, the engine runs NVIDIA's hook next. With broken settings, that hook would fail.
+        if not arguments or facts["settings_error"]:
             return
-        hook = programs.nvidia_hook(known["settings"]["nvidia_hook"])
+        hook = programs.nvidia_hook(facts["settings"]["nvidia_hook"])
         if hook:
-            hook_arguments = handover.hook_arguments(root, known["settings"]) if decision.units else arguments
+            hook_arguments = handover.hook_arguments(root, facts["settings"]) if decision.units else arguments
             _become_hook(hook, hook_arguments, state, ignored_signals)
         if decision.route == "nvidia":
-            raise SwarmhookError("nvidia-container-runtime-hook is not installed", decide.INSTALL_TOOLKIT)
+            raise SwarmhookError("nvidia-container-runtime-hook is not installed", injection.INSTALL_TOOLKIT)
     except Exception as error:
-        sys.exit("swarmhook: " + (creation.refuse(error) if creation else describe(error)))
+        message = creation.refuse(error) if creation else describe(root, error)
+        sys.exit(f"swarmhook: {message}")
 
 
 def _creation(data: bytes, root: str) -> Creation:
@@ -55,7 +58,7 @@ def _creation(data: bytes, root: str) -> Creation:
     bundle, pid = state.get("bundle") or state.get("bundlePath"), state.get("pid")
     if not isinstance(bundle, str) or not bundle.isprintable():
         raise SwarmhookError(f"{_STATE} names no bundle", _STATE_FIX)
-    return Creation(root, bundle, str(state.get("id", "")), decide.PRESTART, pid if isinstance(pid, int) else 0)
+    return Creation(root, bundle, str(state.get("id", "")), hook_pid=pid if isinstance(pid, int) else 0)
 
 
 def _become_hook(hook: str, arguments: list[str], state: bytes, ignored_signals: int) -> NoReturn:

@@ -1,31 +1,58 @@
-"""NVIDIA_REQUIRE_*: what an image says it needs from the driver and the GPU. Pure."""
+"""What an image says that it needs from the driver and the GPU. Pure."""
 
 from __future__ import annotations
 
 from . import ids
-from .errors import SwarmhookError, brief
+from .errors import SwarmhookError, brief, counted
+from .ids import version_of as version_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from .shapes import Snapshot
+
+    Version = tuple[int, ...]
 
 DISABLE = "NVIDIA_DISABLE_REQUIRE"
 CUDA_AT_LEAST_LABEL = "swarmhook.cuda.at-least."
 
 _GO_TRUE = ("1", "t", "T", "true", "True", "TRUE")
-# Each operator with the signs of (actual - wanted) that satisfy it; longer spellings first.
-_OPERATORS = {"!=": (-1, 1), "<=": (-1, 0), ">=": (0, 1), "=": (0,), "<": (-1,), ">": (1,)}
+# Images use CUDA_VERSION=121 or 92 to pick a wheel. No release of CUDA is near this.
+_IMPLAUSIBLE_MAJOR = 50
+# Longer spellings come first.
+_COMPARISONS: dict[str, Callable[[Version, Version], bool]] = {
+    "!=": tuple.__ne__,
+    "<=": tuple.__le__,
+    ">=": tuple.__ge__,
+    "=": tuple.__eq__,
+    "<": tuple.__lt__,
+    ">": tuple.__gt__,
+}
 
 
-def version_of(text: str) -> tuple[int, ...] | None:
-    """Dotted numbers, without the trailing zeros that make no difference."""
-    parts = text.split(".")
-    numbers = [number for number in map(ids.whole_number, parts) if number is not None]
-    if len(numbers) < len(parts):
-        return None
-    while len(numbers) > 1 and numbers[-1] == 0:
-        numbers.pop()
-    return tuple(numbers)
+class _Term:
+    """Such as cuda>=12.4. One that has no operator has no name."""
+
+    def __init__(self, text: str) -> None:
+        self.name = self.operator = self.value = ""
+        for operator in _COMPARISONS:
+            name, found, value = text.partition(operator)
+            if found:
+                self.name, self.operator, self.value = name.lower(), operator, value
+                break
+
+    def holds(self, facts: dict[str, str]) -> bool:
+        if self.name not in facts:
+            return False
+        fact = facts[self.name]
+        if not fact:
+            return True
+        if self.name == "brand":
+            is_same = fact.lower() == self.value.lower()
+            return {"=": is_same, "!=": not is_same}.get(self.operator, False)
+        actual, wanted = version_of(fact), version_of(self.value)
+        return actual is not None and wanted is not None and _COMPARISONS[self.operator](actual, wanted)
 
 
 def is_legacy_image(env: dict[str, str]) -> bool:
@@ -37,21 +64,23 @@ def check(env: dict[str, str], gpus: list[str], snapshot: Snapshot) -> list[str]
     driver_cuda = version_of(snapshot["cuda"])
     if not driver_cuda or snapshot["settings"]["disable_require"] or env.get(DISABLE) in _GO_TRUE:
         return []
-    known = [snapshot["gpus"][gpu] for gpu in gpus if gpu in snapshot["gpus"]]
     facts = [
-        {"cuda": snapshot["cuda"], "driver": snapshot["driver"], "brand": brand, "arch": arch}
-        for brand, arch in {(gpu["brand"], gpu["arch"]) for gpu in known} or {("", "")}
+        {"cuda": snapshot["cuda"], "driver": snapshot["driver"], "brand": device["brand"], "arch": device["arch"]}
+        for device in map(snapshot["devices"].__getitem__, gpus)
     ]
     driver = f"driver {snapshot['driver']} supports CUDA {snapshot['cuda']}"
     misses = []
     for variable, expression in _expressions(env).items():
-        if all(holds(expression, one_gpu) for one_gpu in facts):
+        if all(holds(expression, of_one_gpu) for of_one_gpu in facts):
             continue
         needed = _cuda_needed(expression) or version_of(env.get("CUDA_VERSION", ""))
-        if needed and needed[0] > driver_cuda[0]:
+        if needed and driver_cuda[0] < needed[0] < _IMPLAUSIBLE_MAJOR:
+            major = needed[0]
+            minor = needed[1] if len(needed) > 1 else 0
             raise SwarmhookError(
-                f"the image needs CUDA {needed[0]}.{(*needed, 0)[1]} but this node's {driver}",
-                f"upgrade the driver, or add --constraint engine.labels.{CUDA_AT_LEAST_LABEL}{needed[0]}==true",
+                f"the image needs CUDA {major}.{minor} but this node's {driver}",
+                f"upgrade the driver, add --constraint engine.labels.{CUDA_AT_LEAST_LABEL}{major}==true, "
+                f"or set {DISABLE}=1 if the image is wrong about that",
             )
         misses.append(f"{brief(variable)}={brief(expression)} is not met ({driver}); starting anyway")
     return misses
@@ -71,32 +100,26 @@ def _expressions(env: dict[str, str]) -> dict[str, str]:
 def holds(expression: str, facts: dict[str, str]) -> bool:
     """Space is OR, and comma is AND. A fact that the node does not know passes."""
     alternatives = expression.split()
-    return not alternatives or any(
-        all(_term_holds(term, facts) for term in ids.split_list(alternative)) for alternative in alternatives
-    )
-
-
-def _term_holds(term: str, facts: dict[str, str]) -> bool:
-    name, operator, wanted = _split_term(term)
-    if name not in facts:
-        return False
-    if not facts[name]:
+    if not alternatives:
         return True
-    if name == "brand":
-        return operator in ("=", "!=") and (facts[name].lower() == wanted.lower()) == (operator == "=")
-    actual, limit = version_of(facts[name]), version_of(wanted)
-    return actual is not None and limit is not None and (actual > limit) - (actual < limit) in _OPERATORS[operator]
+    return any(all(_Term(term).holds(facts) for term in ids.split_list(terms)) for terms in alternatives)
 
 
-def _split_term(term: str) -> tuple[str, str, str]:
-    for operator in _OPERATORS:
-        name, found, value = term.partition(operator)
-        if found:
-            return name.lower(), operator, value
-    return "", "", ""
-
-
-def _cuda_needed(expression: str) -> tuple[int, ...] | None:
-    terms = map(_split_term, expression.replace(",", " ").split())
-    floors = (version_of(value) for name, operator, value in terms if name == "cuda" and operator in (">=", ">", "="))
+def _cuda_needed(expression: str) -> Version | None:
+    terms = map(_Term, expression.replace(",", " ").split())
+    floors = [version_of(term.value) for term in terms if term.name == "cuda" and term.operator in (">=", ">", "=")]
     return min(filter(None, floors), default=None)
+
+
+def cuda_selection_mistake(env: dict[str, str], gpus: list[str]) -> str:
+    """CUDA numbers a container's GPUs from 0, so the host's numbers in CUDA_VISIBLE_DEVICES hide them."""
+    value = env.get("CUDA_VISIBLE_DEVICES", "")
+    for item in ids.split_list(value):
+        number = ids.whole_number(item)
+        is_beyond = number is not None and number >= len(gpus)
+        if is_beyond or (ids.looks_like_gpu(item) and not ids.matching(item, gpus)):
+            return (
+                f"CUDA_VISIBLE_DEVICES={brief(value)} names a GPU that it does not have: it has "
+                f"{counted(len(gpus), 'GPU')}, numbered from 0; remove that variable"
+            )
+    return ""

@@ -1,4 +1,4 @@
-"""The ways in which a spec can get a GPU from NVIDIA's toolkit, and how to close them. Pure."""
+"""The ways in which a spec can ask NVIDIA's toolkit for a GPU, and the edits that close them."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from .spec import set_environment, view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import CdiIndex, Json, RuntimeSettings
+    from .shapes import Json, RuntimeSettings
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 OPT_OUT = "SWARMHOOK_UNRESERVED"
 PLACEHOLDER = "SWARMHOOK_PLACEHOLDER"
+# What the container was given, from which its lease can be recovered.
+UNITS_ANNOTATION = "swarmhook.units"
 NVIDIA_HOOK_NAMES = ("nvidia-container-runtime-hook", "nvidia-container-toolkit")
 DEVICE_MOUNTS = "/var/run/nvidia-container-devices"
 
@@ -32,9 +34,10 @@ def auxiliary_requests(env: dict[str, str]) -> list[str]:
 
 
 def asks_toolkit_for_gpus(spec: Json, env: dict[str, str], settings: RuntimeSettings) -> bool:
-    if _cdi_annotations(spec, settings):
-        return True
-    if settings["accepts_mounts"] and any(map(_is_device_mount, spec.get("mounts") or ())):
+    for names in _cdi_annotations(spec, settings).values():
+        if any(_is_nvidias(name, settings) for name in names):
+            return True
+    if settings["accepts_mounts"] and _has_device_mount(spec):
         return True
     if VISIBLE_DEVICES not in env:
         return is_legacy_image(env)
@@ -42,8 +45,12 @@ def asks_toolkit_for_gpus(spec: Json, env: dict[str, str], settings: RuntimeSett
     return bool(devices) and "void" not in devices
 
 
+def other_vendors_devices(spec: Json, settings: RuntimeSettings) -> list[str]:
+    named = [name for names in _cdi_annotations(spec, settings).values() for name in names]
+    return [name for name in named if not _is_nvidias(name, settings)]
+
+
 def has_nvidia_hook(spec: Json) -> bool:
-    """Before any runtime has seen the spec, only `docker run --gpus` can have put it there."""
     return any(map(_is_nvidia_hook, view(spec, "hooks").get("prestart") or ()))
 
 
@@ -52,45 +59,43 @@ def remove_nvidia_hook(spec: Json) -> None:
         spec["hooks"]["prestart"] = [hook for hook in spec["hooks"]["prestart"] if not _is_nvidia_hook(hook)]
 
 
-def allow_only(spec: Json, devices: str, settings: RuntimeSettings, keep_auxiliary: bool = False) -> None:
-    """Make NVIDIA_VISIBLE_DEVICES the toolkit's only source of devices."""
-    set_environment(spec, {VISIBLE_DEVICES: devices}, drop=_MIG_CONTROL + (() if keep_auxiliary else _AUXILIARY))
-    for key in _cdi_annotations(spec, settings):
-        del spec["annotations"][key]
-    if any(map(_is_device_mount, spec.get("mounts") or ())):
+def allow_only(spec: Json, devices: str, settings: RuntimeSettings, keeps_auxiliary: bool = False) -> None:
+    """Make NVIDIA_VISIBLE_DEVICES the toolkit's only source of NVIDIA devices."""
+    dropped = _MIG_CONTROL if keeps_auxiliary else (*_MIG_CONTROL, *_AUXILIARY)
+    set_environment(spec, {VISIBLE_DEVICES: devices}, drop=dropped)
+    for key, names in _cdi_annotations(spec, settings).items():
+        others = [name for name in names if not _is_nvidias(name, settings)]
+        if others:
+            spec["annotations"][key] = ",".join(others)
+        else:
+            del spec["annotations"][key]
+    if _has_device_mount(spec):
         spec["mounts"] = [mount for mount in spec["mounts"] if not _is_device_mount(mount)]
 
 
-def remove_gpu_nodes(spec: Json, cdi: CdiIndex) -> None:
-    """Take back the per-GPU nodes that dockerd added for `--gpus` or `--device`."""
-    linux = view(spec, "linux")
-    if not linux.get("devices"):
-        return
-    per_gpu = {node["path"] for device in cdi["devices"].values() for node in device["edits"].get("deviceNodes", ())}
-    kept, numbers = [], []
-    for device in linux["devices"]:
-        path = str(device.get("path"))
-        if path in per_gpu or path.removeprefix("/dev/nvidia").isdigit():
-            numbers.append(_numbers(device))
-        else:
-            kept.append(device)
-    linux["devices"] = kept
-    if rules := view(linux, "resources").get("devices"):
-        rules[:] = [rule for rule in rules if not (rule.get("allow") and _numbers(rule) in numbers)]
-
-
-def _numbers(device: Json) -> tuple[object, ...]:
-    return device.get("type"), device.get("major"), device.get("minor")
-
-
-def _cdi_annotations(spec: Json, settings: RuntimeSettings) -> list[str]:
+def _cdi_annotations(spec: Json, settings: RuntimeSettings) -> dict[str, list[str]]:
+    """The device names under each key."""
     prefixes = tuple(settings["annotation_prefixes"])
-    return [key for key in view(spec, "annotations") if key.startswith(prefixes)]
+    annotations = view(spec, "annotations")
+    return {key: ids.split_list(str(value)) for key, value in annotations.items() if key.startswith(prefixes)}
+
+
+def _is_nvidias(cdi_name: str, settings: RuntimeSettings) -> bool:
+    """A name is VENDOR/CLASS=DEVICE. The toolkit takes one without a vendor for a GPU."""
+    vendor, has_vendor, _ = cdi_name.partition("/")
+    return not has_vendor or vendor.endswith("nvidia.com") or settings["cdi_kind"].startswith(f"{vendor}/")
+
+
+def _has_device_mount(spec: Json) -> bool:
+    return any(map(_is_device_mount, spec.get("mounts") or ()))
 
 
 def _is_device_mount(mount: Json) -> bool:
-    source, destination = ("/" + os.path.normpath(str(mount.get(key))).lstrip("/") for key in ("source", "destination"))
-    return source == "/dev/null" and destination.startswith(DEVICE_MOUNTS)
+    return _clean(mount.get("source")) == "/dev/null" and _clean(mount.get("destination")).startswith(DEVICE_MOUNTS)
+
+
+def _clean(path: object) -> str:
+    return "/" + os.path.normpath(str(path)).lstrip("/")
 
 
 def _is_nvidia_hook(hook: Json) -> bool:

@@ -6,6 +6,9 @@ Json = dict[str, Any]
 Unreserved = Literal["allow", "deny", "deny-all"]
 Inject = Literal["auto", "cdi", "nvidia"]
 State = Literal["ready", "excluded", "cordoned", "failed", "partitioned"]
+# "slow": it answers, but not in the time that a start can wait. "silent": it is either slow or hung.
+DriverState = Literal["answers", "slow", "silent", "hung", "missing"]
+Route = Literal["runc", "cdi", "nvidia"]  # "cdi" goes on to runc too
 Event = Literal["reassigned", "refused", "warning", "denied", "cordoned", "uncordoned", "failed", "recovered", "xid"]
 
 
@@ -26,10 +29,33 @@ class RuntimeSettings(TypedDict):
     config_without_hardening: str
 
 
-class GpuFacts(TypedDict):
+class Device(TypedDict):
+    """One row of the device table: a card, or a MIG slice of one."""
+
+    uuid: str  # empty for a card that the driver has never been able to name
+    index: str  # "1", "1:0" for a slice, or empty if the driver does not list it
+    model: str
+    parent: str  # a slice's card
+    minor: int | None
+    pci: str
+    memory_mib: int | None
     brand: str
     arch: str
-    partitioned: bool
+    kinds: list[str]
+    slots: int  # 0 if it is not advertised, and 1 if it is not shared
+    slot_mib: int  # 0 unless it is shared by size
+    links: dict[str, int]  # how well it is connected to each other card; empty if all are alike
+    state: State
+    reason: str  # why it is not ready
+    since: int  # when it was cordoned or failed, or 0
+
+
+class Pool(TypedDict):
+    """The devices behind one variable, whatever their state."""
+
+    kind: str
+    slots: dict[str, list[int]]  # by UUID; an empty list stands for the whole device
+    slot_mib: int
 
 
 class CdiDevice(TypedDict):
@@ -42,20 +68,31 @@ class CdiIndex(TypedDict):
     common: dict[str, Json]  # spec-wide edits, by file
     problems: dict[str, str]  # why a GPU has no usable device, by UUID
     broken: list[str]  # why a file is not used
+    control_nodes: dict[str, str]  # those that the host has: each one's host path, by its path in a container
+
+
+class MemoryLimits(TypedDict):
+    hook: list[str]  # the toolkit's command that sets a limit, or empty if none is to be set
+    obstacle: str  # why limits were asked for and cannot be set
 
 
 class Snapshot(TypedDict):
     stamps: Json
     built: float
-    complete: bool  # false when NVML did not answer for every GPU
     settings: RuntimeSettings
-    settings_error: list[str]  # a problem and its fix, or empty
-    gpus: dict[str, GpuFacts]  # by UUID
+    settings_error: list[str]  # a Problem's message and fix, or empty
+    driver_state: DriverState
     driver: str
     cuda: str
-    pools: dict[str, list[str]]  # the units behind each GPU variable
+    is_jetson: bool
+    devices: dict[str, Device]  # by UUID
+    pools: dict[str, Pool]  # by variable
+    gpu_variables: list[str]  # those that are listed, and the one for any GPU
     other_resources: list[str]  # variables of advertised resources that are not GPUs
     cdi: CdiIndex
+    memory_limits: MemoryLimits
+    docker_socket: str
+    nvidia_was_default: bool  # before swarmhook became the default runtime
 
 
 class Lease(TypedDict):
@@ -66,3 +103,4 @@ class Lease(TypedDict):
     process: list[int]  # pid and start time, or empty
     units: list[str]
     since: int
+    memory_mib: int  # 0 unless its slots have a size

@@ -14,22 +14,23 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .shapes import RuntimeSettings, Snapshot
 
-FORMAT = 1
+FORMAT = 2
+# The builder needs libraries, so it runs in a child, and is named here in place of being imported.
 _BUILDER = "swarmhook.node.snapshot"
 _BUILD_SECONDS = 20
-_RETRY_NVML_SECONDS = 60
+_ASK_AGAIN_SECONDS = 60
 
 # Sources with no useful times, which are stamped by what they hold.
 DRIVER_VERSION = "/proc/driver/nvidia/version"
-DEVICE_FOLDERS = ("/dev", "/dev/nvidia-caps")
+_DEVICE_FOLDERS = ("/dev", "/dev/nvidia-caps")
 
 
 def stamp(path: str) -> object:
     """Something that changes whenever this source does."""
-    if path in DEVICE_FOLDERS:
+    if path.endswith(_DEVICE_FOLDERS):
         return [name for name in files.names_in(path) if name.startswith("nvidia")]
     try:
-        if path == DRIVER_VERSION:
+        if path.endswith(DRIVER_VERSION):
             with open(path, "rb") as file:
                 return file.readline().decode(errors="replace")
         status = os.stat(path)
@@ -61,15 +62,20 @@ def empty() -> Snapshot:
     return {
         "stamps": {},
         "built": time.time(),
-        "complete": False,
         "settings": default_settings(),
         "settings_error": [],
-        "gpus": {},
+        "driver_state": "missing",
         "driver": "",
         "cuda": "",
+        "is_jetson": False,
+        "devices": {},
         "pools": {},
+        "gpu_variables": [],
         "other_resources": [],
-        "cdi": {"devices": {}, "common": {}, "problems": {}, "broken": []},
+        "cdi": {"devices": {}, "common": {}, "problems": {}, "broken": [], "control_nodes": {}},
+        "memory_limits": {"hook": [], "obstacle": ""},
+        "docker_socket": "",
+        "nvidia_was_default": True,
     }
 
 
@@ -86,6 +92,40 @@ def load(root: str, newer_than: float = 0) -> Snapshot:
         return _rebuild(root)
 
 
+def store(root: str, snapshot: Snapshot) -> None:
+    body = fastjson.dumps(snapshot)
+    try:
+        files.replace(root + paths.SNAPSHOT, _header(body) + b"\n" + body)
+    except SwarmhookError:
+        pass  # only the next start's speed depends on it
+
+
+def refresh_if_old(root: str, snapshot: Snapshot) -> None:
+    """Have the driver asked again in the background, at most once a minute.
+
+    That is how a node without the monitor learns of a lost card, and how it hears from a driver that is too slow for
+    a start to wait for.
+    """
+    if _age(snapshot["built"]) < _ASK_AGAIN_SECONDS and snapshot["driver_state"] not in ("silent", "hung"):
+        return
+    marker = root + paths.SNAPSHOT + ".asked"
+    try:
+        if os.path.exists(marker) and _age(os.stat(marker).st_mtime) < _ASK_AGAIN_SECONDS:
+            return
+        files.replace(marker, b"")
+
+        from . import child
+
+        child.start_detached(_BUILDER, "refresh", [root])
+    except (OSError, SwarmhookError):
+        pass  # the next start tries again
+
+
+def _age(moment: float) -> float:
+    """The clock can be set back."""
+    return abs(time.time() - moment)
+
+
 def _header(body: bytes) -> bytes:
     return f"swarmhook snapshot {FORMAT} {__version__} {binascii.crc32(body)}".encode()
 
@@ -98,25 +138,30 @@ def _current(root: str, newer_than: float) -> Snapshot | None:
     if header != _header(body):
         return None
     snapshot: Snapshot = fastjson.loads(body)
-    if snapshot["built"] < newer_than:
+    state = snapshot["driver_state"]
+    # Asking again is of use only if the driver will answer while a start waits.
+    if snapshot["built"] < newer_than and state in ("answers", "missing"):
         return None
-    if not snapshot["complete"] and abs(time.time() - snapshot["built"]) > _RETRY_NVML_SECONDS:
+    if state == "missing" and _age(snapshot["built"]) > _ASK_AGAIN_SECONDS:
         return None
-    return snapshot if all(stamp(path) == seen for path, seen in snapshot["stamps"].items()) else None
+    if any(stamp(path) != seen for path, seen in snapshot["stamps"].items()):
+        return None
+    return snapshot
 
 
 def _rebuild(root: str) -> Snapshot:
     from . import child
 
     try:
-        snapshot: Snapshot = child.call(_BUILDER, "build", [root], _BUILD_SECONDS)
-        body = fastjson.dumps(snapshot)
+        snapshot: Snapshot = child.call(_BUILDER, "rebuild", [root], _BUILD_SECONDS)
     except (SwarmhookError, OSError, ValueError) as error:
+        fix = "run 'sudo swarmhook doctor' on this node"
+        if isinstance(error, child.NoAnswer) and error.traceback:
+            from . import tracebacks
+
+            fix = tracebacks.keep(root, error.traceback)
         snapshot = empty()
-        snapshot["settings_error"] = [f"this node's settings could not be read ({error})", "run 'swarmhook doctor'"]
+        snapshot["settings_error"] = [f"the process that gathers this node's settings and GPUs failed ({error})", fix]
         return snapshot
-    try:
-        files.replace(root + paths.SNAPSHOT, _header(body) + b"\n" + body)
-    except SwarmhookError:
-        pass  # only the next start's speed depends on it
+    store(root, snapshot)
     return snapshot

@@ -33,16 +33,18 @@ def run(arguments: list[str], runc: str = "", ignored_signals: int = 0) -> NoRet
         runc = runc or programs.low_level_runtime(snapshot.load(root)["settings"]["runtimes"])
         programs.become(runc, arguments, {}, ignored_signals)
     except Exception as error:
-        _fail(call, "swarmhook: " + (creation.refuse(error) if creation else describe(error)))
+        message = creation.refuse(error) if creation else describe(root, error)
+        _fail(call, f"swarmhook: {message}")
 
 
 def _fail(call: RuncCall, message: str) -> NoReturn:
     """containerd shows the last error in runc's log, and never stderr."""
     if call.log:
         record = {"level": "error", "msg": message, "time": events.timestamp()}
+        line = fastjson.dumps(record) if call.logs_json else message.encode()
         try:
             with open(call.log, "ab") as log:
-                log.write((fastjson.dumps(record) if call.logs_json else message.encode()) + b"\n")
+                log.write(line + b"\n")
         except OSError:
             pass
     sys.exit(message)

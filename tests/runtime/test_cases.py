@@ -24,7 +24,11 @@ def start(request, node):
     [
         ([f"{T4S}={A}"], [A]),
         ([f"{T4S}={A}", *CUDA_IMAGE, f"{NVD}=1"], [A]),
-        ([f"{T4S}={A}", f"DOCKER_RESOURCE_GPU_L4={B},{A}"], [A, B]),
+        ([f"{T4S}={A}", f"DOCKER_RESOURCE_GPU_L4={B},{A}"], [A, B, L4]),
+        ([f"{T4S}={ABSENT}"], [A]),
+        ([f"{T4S}={ABSENT[:12]}"], [A]),
+        ([f"{T4S}={A}", "CUDA_VERSION=121"], [A]),
+        ([f"{T4S}=1", "DOCKER_RESOURCE_GPU=2"], [A, B, L4]),
         ([f"{T4S}={A}", f"{T4S}={B}"], [B]),
         ([f"{T4S}= {A} ,,{A.upper()},{A.lower()}"], [A]),
         ([f"{T4S}={B[:12]}"], [B]),
@@ -48,7 +52,8 @@ def test_gets(start, env, expected):
         ([f"DOCKER_RESOURCE_OTHER={A}"], ["DOCKER_RESOURCE_OTHER", "swarm-resources"]),
         ([f"{T4S}={A}", f"DOCKER_RESOURCE_OTHER={B[:12]}::0"], ["DOCKER_RESOURCE_OTHER"]),
         (["DOCKER_RESOURCE_GPU_H100=1"], ["DOCKER_RESOURCE_GPU_H100", T4S]),
-        (["DOCKER_RESOURCE_GPU=1"], ["not listed"]),
+        (["DOCKER_RESOURCE_GPU=4"], ["asks for 4 GPUs", "has 3"]),
+        (["DOCKER_RESOURCE_GPU_L4=1", f"{T4S}={A},{B},{L4}"], ["draw on the same GPUs"]),
         ([f"{T4S}=all"], ["'all'", "not a GPU UUID"]),
         ([f"{T4S}={A},ALL"], ["'ALL'"]),
         ([f"{T4S}=void"], ["'void'"]),
@@ -59,8 +64,7 @@ def test_gets(start, env, expected):
         ([f"{T4S}=-1"], ["'-1'"]),
         ([f"{T4S}={A}::x"], ["slot"]),
         ([f"{T4S}=GPU-"], ["not a GPU on this node"]),
-        ([f"{T4S}={ABSENT}"], [ABSENT, "not a GPU on this node"]),
-        ([f"{T4S}={ABSENT[:12]}"], ["not a GPU on this node"]),
+        ([f"{T4S}={A},{B},{ABSENT}"], [ABSENT, "not a GPU on this node", "no other GPU of that kind is free"]),
         ([f"{T4S}=3"], ["asks for 3 GPUs", "has 2"]),
         ([f"{T4S}={A}", "NVIDIA_REQUIRE_CUDA=cuda>=13.0"], ["CUDA 13.0", "CUDA 12.4"]),
         ([f"{T4S}=$(whoami)\n\x1b[2J"], [r"$(whoami)\n\x1b[2J"]),
@@ -91,6 +95,7 @@ def test_a_card_in_mig_mode_is_refused(node, start):
         ["DOCKER_RESOURCE_VRAM=4000"],
         ["DOCKER_RESOURCE_GPU_MEMORY=4000"],
         ["DOCKER_RESOURCE_AMD=GPU-8d3a1b2c4d5e6f70"],
+        ["DOCKER_RESOURCE_GPU=GPU-8d3a1b2c4d5e6f70"],
         [f"CUDA_VISIBLE_DEVICES={A}"],
         CUDA_IMAGE,
     ],
@@ -124,7 +129,7 @@ def test_broken_settings_refuse_gpu_containers_alone(node, start):
         refusal = start(*env).refusal
         assert f"{paths.CONFIG} line 2" in refusal
         assert 'swarm-resources = "DOCKER_RESOURCE_A,DOCKER_RESOURCE_B"' in refusal
-    for env in ([], ["DOCKER_RESOURCE_VRAM=4000"], [f"{NVD}=void", "CUDA_VERSION=12"]):
+    for env in ([], ["DOCKER_RESOURCE_VRAM=4000"], [f"{NVD}=void", "CUDA_VERSION=12"], [f"{NVD}=none"]):
         assert start(*env).status == 0
 
 
@@ -146,7 +151,7 @@ def test_a_reservation_closes_the_other_routes(node, start):
     mounts = [{"source": "//dev/./null", "destination": f"/var//run/nvidia-container-devices/{B}"}]
     extras = ["NVIDIA_MIG_CONFIG_DEVICES=all", "NVIDIA_MOFED=enabled"]
     outcome = start(f"{T4S}={A}", *extras, mounts=mounts, annotations={"cdi.k8s.io/x": "nvidia.com/gpu=all", "k": "v"})
-    assert (outcome.spec["mounts"], outcome.spec["annotations"]) == ([], {"k": "v"})
+    assert (outcome.spec["mounts"], outcome.spec["annotations"]) == ([], {"k": "v", "swarmhook.units": A})
     assert set(outcome.env) == {"PATH", T4S, NVD}
     assert "ignored NVIDIA_MOFED" in events.recent(str(node.root), 1)[0]["message"]
 
@@ -181,4 +186,6 @@ def test_a_kind_that_daemon_json_lacks_never_means_any_gpu(node, start):
 
 def test_two_slots_of_one_card_are_logged(node, start):
     assert start(f"{T4S}={A}::0,{A}::1").visible == [A]
-    assert [event["message"] for event in events.recent(str(node.root), 5)] == ["its 2 slots are on 1 GPU"]
+    assert [event["message"] for event in events.recent(str(node.root), 5)] == [
+        "it reserved 2 slots and they are all on one GPU, so it sees 1 GPU"
+    ]

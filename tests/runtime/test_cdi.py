@@ -12,7 +12,7 @@ from ..support.machine import CUDA_IMAGE, NVD, NVIDIA_HOOK, NVIDIA_RUNTIME
 
 A, B = gpus.t4(0).uuid, gpus.t4(1).uuid
 RESERVED = f"DOCKER_RESOURCE_GPU_T4={B}"
-ITS_NODES = ["/dev/nvidiactl", "/dev/nvidia1"]
+ITS_NODES = ["/dev/nvidiactl", "/dev/nvidia1", "/dev/nvidia-uvm"]
 HARDENED = "accept-nvidia-visible-devices-envvar-when-unprivileged = false"
 
 
@@ -45,7 +45,7 @@ def test_every_kind_of_edit(node):
     assert (outcome.went_to, outcome.visible) == ("runc", [B])
     assert sorted(result["process"]["env"]) == [RESERVED, f"{NVD}={B}", "PATH=/from/cdi", "WHO=this one"]
     assert result["process"]["user"]["additionalGids"] == [44, 45]
-    assert outcome.nodes == [*ITS_NODES, "/dev/look-only"]
+    assert outcome.nodes == ["/dev/nvidiactl", "/dev/nvidia1", "/dev/look-only", "/dev/nvidia-uvm"]
     assert result["linux"]["devices"][1] == {
         "path": "/dev/nvidia1",
         **numbers,
@@ -53,8 +53,8 @@ def test_every_kind_of_edit(node):
         "uid": 1000,
         "gid": 44,
     }
-    deny_all, _, last_rule = result["linux"]["resources"]["devices"]
-    assert (deny_all["allow"], last_rule) == (False, {"allow": True, **numbers, "access": "rw"})
+    deny_all, _, its_rule, _ = result["linux"]["resources"]["devices"]
+    assert (deny_all["allow"], its_rule) == (False, {"allow": True, **numbers, "access": "rw"})
     assert [m["destination"] for m in result["mounts"]] == ["/proc", "/dev", "/a", "/dev/shm", "/a/b/c"]
     assert result["mounts"][3] == {"destination": "/dev/shm", "source": "/etc", "options": ["ro", "rbind"]}
     assert result["hooks"] == {
@@ -66,7 +66,7 @@ def test_every_kind_of_edit(node):
 def test_spec_wide_edits_are_made_once(node):
     node.add_cdi_spec(changed(node, hooks=[{"hookName": "poststop", "path": "/bin/sh"}]))
     outcome = node.create("DOCKER_RESOURCE_GPU_T4=2")
-    assert outcome.nodes == ["/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia1"]
+    assert outcome.nodes == ["/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia1", "/dev/nvidia-uvm"]
     assert outcome.spec["hooks"] == {"poststop": [{"path": "/bin/sh"}]}
 
 
@@ -79,8 +79,9 @@ def test_a_yaml_spec_without_uuids_is_matched_by_index(node, names):
     node.write(
         "/var/run/cdi/x.yaml", f"\ufeff---\r\ncdiVersion: 0.6.0\r\nkind: nvidia.com/gpu\r\ndevices:\r\n{devices}"
     )
-    assert node.create(RESERVED).nodes == ["/dev/nvidia1"]
+    assert node.create(RESERVED).nodes == ["/dev/nvidia1", "/dev/nvidiactl", "/dev/nvidia-uvm"]
     node.plug([], fault=9)  # with no driver to ask, an index could be any card
+    node.path(paths.INVENTORY).unlink()
     assert node.create(f"DOCKER_RESOURCE_GPU_T4={A}").went_to == NVIDIA_RUNTIME
 
 
@@ -170,7 +171,7 @@ def test_the_choice_of_injector(node, inject, mode, went_to):
 def test_without_nvidias_runtime(node, no_toolkit):
     assert node.create(RESERVED).nodes == ITS_NODES
     assert node.create(*CUDA_IMAGE).nodes == []
-    assert len(node.create(*CUDA_IMAGE, "SWARMHOOK_UNRESERVED=allow").nodes) == 4
+    assert len(node.create(*CUDA_IMAGE, "SWARMHOOK_UNRESERVED=allow").nodes) == 5
     node.path("/etc/cdi/nvidia.json").unlink()
     assert "nvidia-ctk cdi generate" in node.create("DOCKER_RESOURCE_GPU_L4=1").refusal
     node.set_choice('inject = "nvidia"')
@@ -183,7 +184,7 @@ def test_without_nvidias_runtime(node, no_toolkit):
         ("", "auto", False, False, False),
         ("", "cdi", True, False, False),
         (HARDENED, "auto", True, True, False),
-        (HARDENED, "jit-cdi", True, False, False),
+        (HARDENED, "jit-cdi", False, False, True),
         (HARDENED, "legacy", False, True, True),
         (HARDENED, "csv", False, False, True),
     ],
@@ -193,7 +194,7 @@ def test_what_nvidias_runtime_is_told(node, top, mode, annotated, hooked, other_
     node.edit_config(top, f'[nvidia-container-runtime]\nmode = "{mode}"')
     report = node.spy_on(NVIDIA_RUNTIME, 'cat "$XDG_CONFIG_HOME/nvidia-container-runtime/config.toml" 2>/dev/null')
     spec = node.create(RESERVED).spec
-    assert spec.get("annotations") == ({"cdi.k8s.io/swarmhook": f"runtime.nvidia.com/gpu={B}"} if annotated else None)
+    assert spec["annotations"].get("cdi.k8s.io/swarmhook") == (f"runtime.nvidia.com/gpu={B}" if annotated else None)
     assert [hook["args"][1] for hook in spec.get("hooks", {}).get("prestart", ())] == ["-config"] * hooked
     assert ("unprivileged = true" in report.read_text()) == other_config
 

@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from swarmhook.runtime import events, files, paths
-from swarmhook.runtime.assign import Holdings, assign
 from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.runtime.holdings import Holdings
 from swarmhook.runtime.leases import LeaseBook
-from swarmhook.runtime.resolver import Request
+from swarmhook.runtime.requests import Request
 
 from ..support import gpus
+from ..support.tables import allocate, device, pool
 
 POOLS = {"WHOLE": ["a", "b", "c"], "SHARED": ["c::0", "d::0", "c::1", "d::1"]}
 NAMES = st.sampled_from("pqrst")
@@ -43,15 +44,15 @@ class LeaseBookModel(RuleBasedStateMachine):
     @rule(name=NAMES, kind=st.sampled_from(list(POOLS)), by_count=st.booleans(), data=st.data())
     def start(self, name, kind, by_count, data):
         self.stop(name)
-        bundle, pool = f"{self.root}/{name}", POOLS[kind]
+        bundle, offered = f"{self.root}/{name}", POOLS[kind]
         os.mkdir(bundle)
-        named = data.draw(st.lists(st.sampled_from(pool), min_size=1, max_size=2, unique=True))
+        named = data.draw(st.lists(st.sampled_from(offered), min_size=1, max_size=2, unique=True))
         request = Request(kind, [], len(named)) if by_count else Request(kind, named)
-        free = [unit for unit in pool if self.is_free(unit)]
+        free = [unit for unit in offered if self.is_free(unit)]
         with self.book.lock():
-            try:
-                units = assign([request], POOLS, self.book.held_by_others(bundle, sweep=True)).units
-            except SwarmhookError:
+            holdings = Holdings(self.book.live(sweep=True))
+            units = allocate([request], {kind: pool(POOLS[kind])}, map(device, "abcd"), holdings)
+            if units is None:
                 assert len(free) < len(named)
                 self.stop(name)
                 return
@@ -118,19 +119,6 @@ def test_waiting_for_a_stuck_lock_ends(tmp_path):
         files.Lock(f"{tmp_path}/x", 0.05),
     ):
         pass
-
-
-def test_the_narrower_kind_chooses_first():
-    requests, pools = [Request("ANY", [], 1), Request("T4", [], 1)], {"ANY": ["t4", "l4"], "T4": ["t4"]}
-    assert assign(requests, pools, Holdings({})).by_variable == {"ANY": ["l4"], "T4": ["t4"]}
-
-
-def test_counts_of_slots_spread_over_the_cards():
-    assert assign([Request("SHARED", [], 2)], POOLS, Holdings({"c::0": "x"})).units == ["d::0", "c::1"]
-
-
-def test_a_whole_gpu_is_never_replaced_by_a_slot():
-    assert assign([Request("SHARED", ["c"])], POOLS, Holdings({"c::0": "x"})).units == ["d"]
 
 
 def test_the_log_stays_within_two_files(tmp_path):

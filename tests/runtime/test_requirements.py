@@ -3,6 +3,8 @@ import pytest
 from swarmhook.runtime import requirements, snapshot
 from swarmhook.runtime.errors import SwarmhookError
 
+from ..support.tables import device
+
 FACTS = {"cuda": "12.4", "driver": "550.54.15", "brand": "tesla", "arch": "7.5"}
 
 
@@ -27,7 +29,7 @@ def test_expressions(expression, expected):
 
 def check(env, **settings):
     known = snapshot.empty()
-    known.update(cuda="12.4", driver="550.54.15", gpus={"a": {"brand": "tesla", "arch": "7.5", "partitioned": False}})
+    known.update(cuda="12.4", driver="550.54.15", devices={"a": device("a")})
     known["settings"].update(settings)
     return requirements.check(env, ["a"], known)
 
@@ -42,7 +44,9 @@ def check(env, **settings):
     ],
 )
 def test_a_newer_major_version_is_refused(env):
-    with pytest.raises(SwarmhookError, match=r"needs CUDA 13\.0 .* CUDA 12\.4.*cuda\.at-least\.13==true"):
+    with pytest.raises(
+        SwarmhookError, match=r"needs CUDA 13\.0 .* CUDA 12\.4.*cuda\.at-least\.13==true.*NVIDIA_DISABLE_REQUIRE=1"
+    ):
         check(env)
     assert check(env, disable_require=True) == check({**env, "NVIDIA_DISABLE_REQUIRE": "true"}) == []
 
@@ -54,7 +58,18 @@ def test_a_newer_major_version_is_refused(env):
         ({"NVIDIA_REQUIRE_JETPACK_HOST_MOUNTS": "base-only"}, 0),
         ({"NVIDIA_REQUIRE_CUDA": "cuda>=12.6", "NVIDIA_REQUIRE_ARCH": "arch>=9.0"}, 2),
         ({"NVIDIA_REQUIRE_CUDA": "nonsense"}, 1),
+        *(({"CUDA_VERSION": wheel}, 1) for wheel in ("92", "118", "121", "1210", "cu121")),
     ],
 )
 def test_other_misses_are_only_reported(env, misses):
     assert len(check(env)) == misses
+
+
+@pytest.mark.parametrize(
+    ("value", "is_a_mistake"),
+    [("", False), ("0,1", False), ("-1", False), ("GPU-b", False), ("2", True), ("0, 3", True), ("GPU-c", True)],
+)
+def test_cuda_visible_devices_counts_from_the_containers_own_gpus(value, is_a_mistake):
+    assert (
+        bool(requirements.cuda_selection_mistake({"CUDA_VISIBLE_DEVICES": value}, ["GPU-a", "GPU-b"])) == is_a_mistake
+    )

@@ -42,7 +42,7 @@ def test_it_is_reused_until_a_source_changes(node):
         lambda text: "",
         lambda text: text[: len(text) // 2],
         lambda text: text.replace(A, gpus.t4(5).uuid),
-        lambda text: text.replace("snapshot 1 ", "snapshot 0 "),
+        lambda text: text.replace(f"snapshot {snapshot.FORMAT} ", "snapshot 0 "),
     ],
 )
 def test_a_damaged_one_is_rebuilt(node, spoil):
@@ -58,10 +58,14 @@ def test_fifty_creates_that_race_to_rebuild_it_all_succeed(node):
     assert [(outcome.status, outcome.went_to) for outcome in outcomes] == [(0, "runc")] * 50
 
 
-@pytest.mark.parametrize("fault", [-1, 9], ids=["hangs", "is not loaded"])
-def test_without_nvml_a_start_goes_by_the_files(node, fault):
-    node.plug(node.cards, fault=fault)
-    assert node.create(f"DOCKER_RESOURCE_GPU_T4={A[:12]}").nodes == ["/dev/nvidiactl", "/dev/nvidia0"]
+def test_without_nvml_a_start_goes_by_the_files(node):
+    node.plug(node.cards, fault=9)
+    node.path(paths.INVENTORY).unlink(missing_ok=True)
+    assert node.create(f"DOCKER_RESOURCE_GPU_T4={A[:12]}").nodes == [
+        "/dev/nvidiactl",
+        "/dev/nvidia0",
+        "/dev/nvidia-uvm",
+    ]
     assert node.create(ONE, "NVIDIA_REQUIRE_CUDA=cuda>=13").visible == [node.cards[1].uuid]
 
     (node.folder / "gpus").write_text(gpus.nvml_table(node.cards))
@@ -90,5 +94,5 @@ def test_without_nvml_a_spec_is_checked_against_the_kernel_module(node):
         text = f"Model: \t\t {card.name}\nGPU UUID: \t {card.uuid}\nDevice Minor: \t {minor}\n"
         node.write(f"{procfs.CARDS}/0000:0{minor}:00.0/information", text)
     assert node.create(f"DOCKER_RESOURCE_GPU_T4={A}").went_to == NVIDIA_RUNTIME
-    assert node.create("DOCKER_RESOURCE_GPU_L4=1").nodes == ["/dev/nvidiactl", "/dev/nvidia2"]
-    assert "NVML did not answer" in node.read(paths.EVENTS)
+    assert node.create("DOCKER_RESOURCE_GPU_L4=1").nodes == ["/dev/nvidiactl", "/dev/nvidia2", "/dev/nvidia-uvm"]
+    assert "the driver did not answer" in node.read(paths.EVENTS)

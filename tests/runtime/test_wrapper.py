@@ -86,6 +86,7 @@ def test_the_rest_of_the_spec_survives(configured):
     outcome = configured.create_from(bundle)
 
     spec["process"]["env"] = [*(e for e in spec["process"]["env"] if e != RESERVED), RESERVED, f"{NVD}={A}"]
+    spec["annotations"] = {"swarmhook.units": A}
     assert outcome.spec == spec and list(outcome.spec) == list(spec)
     after = (bundle / "config.json").stat()
     assert after.st_mode == before.st_mode and after.st_ino != before.st_ino  # renamed into place

@@ -107,7 +107,8 @@ class Machine:
     def add_cdi_spec(self, spec=None, path="/etc/cdi/nvidia.json"):
         """Unprivileged tests cannot make device nodes, so links to harmless ones play the part."""
         self.path("/dev").mkdir(exist_ok=True)
-        links = {"/dev/nvidiactl": "/dev/urandom", **{c.node: _HOST_DEVICES[c.minor % 4] for c in self.cards}}
+        links = {c.node: _HOST_DEVICES[c.minor % 4] for c in self.cards}
+        links.update({"/dev/nvidiactl": "/dev/urandom", "/dev/nvidia-uvm": "/dev/urandom"})
         for name, target in links.items():
             if not self.path(name).is_symlink():
                 self.path(name).symlink_to(target)

@@ -1,0 +1,49 @@
+"""The container that is being created."""
+
+from __future__ import annotations
+
+from . import spec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .shapes import Json
+
+
+class Container:
+    def __init__(
+        self,
+        root: str,
+        container_id: str,
+        bundle: str,
+        document: Json,
+        verb: str = "create",
+        hook_pid: int | None = None,
+    ) -> None:
+        """`verb` is runc's. A hook has none, and is told the container's pid, or 0."""
+        self.root = root
+        self.id = container_id
+        self.bundle = bundle
+        self.spec = document
+        self.env = spec.environment(document)  # as it came, whatever is done to the spec
+        self.verb = verb
+        self.is_hook = hook_pid is not None
+        self.pid = hook_pid or 0
+
+    def docker_record(self, container_id: str) -> Json:
+        """What Docker has on disk about this container or another, or nothing.
+
+        Its API cannot be asked, since that would wait for this very start. The file is private to Docker, so it is
+        used only for names and hints.
+        """
+        from . import docker_records
+
+        return docker_records.read(self.spec, self.id, container_id)
+
+    def name_of(self, container_id: str) -> str:
+        """As an operator knows it: `train.1` for a task. Empty if Docker does not say."""
+        from . import docker_records
+
+        return docker_records.name_in(self.docker_record(container_id))
+
+    def describe(self, container_id: str) -> str:
+        return self.name_of(container_id) or f"container {container_id[:12]}"

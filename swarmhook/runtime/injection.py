@@ -1,0 +1,106 @@
+"""Putting the chosen GPUs into a container: from a CDI spec, or through NVIDIA's runtime."""
+
+from __future__ import annotations
+
+from . import cdi, device_nodes, paths, programs, routes
+from .decision import Decision
+from .errors import SwarmhookError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .container import Container
+    from .shapes import Snapshot
+
+INSTALL_TOOLKIT = "install the NVIDIA Container Toolkit"
+LOAD_UVM = "load its module and make the nodes with 'sudo nvidia-modprobe -u -c 0'"
+
+
+class Injector:
+    def __init__(self, edits: cdi.Edits | None, reason: str, cdi_problem: str = "") -> None:
+        self.edits = edits  # None stands for NVIDIA's runtime
+        self.reason = reason
+        self.cdi_problem = cdi_problem
+
+
+def choose_injector(gpus: list[str], snapshot: Snapshot, auxiliary: bool = False) -> Injector:
+    """A current CDI spec is used unless the settings or the container need what only NVIDIA's runtime does."""
+    inject = snapshot["settings"]["inject"]
+    edits = None
+    cdi_problem = ""
+    try:
+        edits = cdi.Edits(gpus, snapshot["cdi"])
+    except cdi.NotCovered as error:
+        cdi_problem = str(error)
+
+    against_cdi = _against_cdi(snapshot, auxiliary) or cdi_problem
+    if against_cdi and inject != "cdi" and programs.find(programs.NVIDIA_RUNTIME):
+        return Injector(None, f"NVIDIA's runtime injects the GPUs, because {against_cdi}", cdi_problem)
+
+    missing = f"{programs.NVIDIA_RUNTIME} is not installed"
+    if inject == "nvidia":
+        raise SwarmhookError(f'{paths.CONFIG} says inject = "nvidia" but {missing}', INSTALL_TOOLKIT)
+    if not edits:
+        why_not = 'inject = "cdi" allows no other way' if inject == "cdi" else missing
+        raise SwarmhookError(f"{cdi_problem}, and {why_not}", f"make a spec with '{cdi.GENERATE}'")
+    return Injector(edits, f"the GPUs are injected from {', '.join(edits.files)}")
+
+
+def _against_cdi(snapshot: Snapshot, auxiliary: bool) -> str:
+    settings = snapshot["settings"]
+    if settings["inject"] == "nvidia":
+        return 'inject = "nvidia"'
+    if settings["mode"] in ("legacy", "csv"):
+        return f"config.toml asks for {settings['mode']} mode"
+    if settings["injection_keys"] and settings["mode"] != "cdi":
+        return f"config.toml sets {settings['injection_keys'][0]}, which a CDI spec on disk would ignore"
+    if auxiliary:
+        return "it asks for devices beside its GPUs"
+    return ""
+
+
+def inject(container: Container, gpus: list[str], snapshot: Snapshot) -> Decision:
+    """Close every other way to a GPU, and open the way to these."""
+    spec = container.spec
+    auxiliary = routes.auxiliary_requests(container.env)
+    keeps_auxiliary = bool(auxiliary) and routes.opts_out(container.env)
+    routes.allow_only(spec, ",".join(gpus), snapshot["settings"], keeps_auxiliary)
+
+    if container.is_hook:
+        decision = Decision("nvidia", "NVIDIA's hook injects the reserved GPUs", edited=True)
+    else:
+        device_nodes.remove_gpu_nodes(spec, snapshot["cdi"])
+        injector = choose_injector(gpus, snapshot, keeps_auxiliary)
+        decision = Decision("cdi" if injector.edits else "nvidia", injector.reason, edited=True)
+        if injector.edits:
+            routes.remove_nvidia_hook(spec)
+            injector.edits.apply(spec)
+        else:
+            from . import handover
+
+            handover.prepare(container, names_for_nvidia(gpus, snapshot), snapshot, injector.cdi_problem, decision)
+
+    if decision.route == "nvidia" and snapshot["driver_state"] == "hung":
+        raise SwarmhookError(
+            "the NVIDIA driver does not answer, and NVIDIA's runtime would wait for it",
+            "check it with 'nvidia-smi' and 'sudo dmesg' on this node",
+        )
+    if auxiliary and not keeps_auxiliary:
+        decision.warn(f"ignored {', '.join(auxiliary)}, which swarm cannot reserve; set {routes.OPT_OUT}=allow")
+    if decision.route == "cdi" and not snapshot["driver"]:
+        decision.warn("the driver did not answer, so the CDI spec and the image's needs were not fully checked")
+    if lacks_uvm(snapshot) and not routes.has_nvidia_hook(spec) and snapshot["settings"]["mode"] != "legacy":
+        decision.warn(f"this node has no {cdi.UVM}, so CUDA cannot start; {LOAD_UVM}")
+    return decision
+
+
+def lacks_uvm(snapshot: Snapshot) -> bool:
+    """Jetsons and WSL2 do without it."""
+    present = snapshot["cdi"]["control_nodes"]
+    return cdi.CONTROL in present and cdi.UVM not in present and not snapshot["is_jetson"]
+
+
+def names_for_nvidia(gpus: list[str], snapshot: Snapshot) -> list[str]:
+    """On a board with one GPU, the toolkit's csv mode takes no UUID."""
+    mode = snapshot["settings"]["mode"]
+    is_csv = mode == "csv" or (snapshot["is_jetson"] and mode in ("auto", "jit-cdi"))
+    return ["0"] if is_csv and len(snapshot["devices"]) == 1 else gpus
