@@ -4,14 +4,27 @@ from pathlib import Path
 import pytest
 
 from ..support import skips
-from . import supplies
+from . import packages, supplies
 from .swarm import Swarm, hosts
+
+# Started first, in this order, so that no worker begins a long file when the others are nearly done.
+LONGEST = ("test_exact_gpus", "test_packages", "test_doctor", "test_soak", "test_main_job", "test_boot")
+
+
+def _is_in_the_lab(item):
+    return Path(__file__).parent in item.path.parents
+
+
+def _turn(item):
+    if not _is_in_the_lab(item):
+        return len(LONGEST) + 1
+    return LONGEST.index(item.path.stem) if item.path.stem in LONGEST else len(LONGEST)
 
 
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if Path(__file__).parent in item.path.parents:
-            item.add_marker(pytest.mark.lab)
+    for item in filter(_is_in_the_lab, items):
+        item.add_marker(pytest.mark.lab)
+    items.sort(key=_turn)
 
 
 def require(*programs):
@@ -43,6 +56,13 @@ class Lab(ExitStack):
 @pytest.fixture(scope="session", autouse=True)
 def nodes_see_temporary_folders(tmp_path_factory):
     supplies.VISIBLE.add(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="session")
+def deb():
+    """The Debian package of this checkout."""
+    require("dpkg-deb", "make")
+    return packages.of_the_checkout()
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import os
 
 VARIABLE = "SWARMHOOK_NO_SKIPS"
 # A reason with these words stays a skip, because nothing that could be installed would let the test run.
-CANNOT_BE_HAD = "not possible on this kernel"
+CANNOT_BE_HAD = "cannot run here"
 
 
 def is_forbidden(reason):
