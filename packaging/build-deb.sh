@@ -16,9 +16,14 @@ cp -r swarmhook pyproject.toml README.md "$work/source"
 python=$work/venv/bin/python
 "$python" -m pip wheel --quiet --no-deps --wheel-dir "$work" "$work/source"
 # Pure-Python wheels for the oldest Python that we support run on every later one, on any processor.
-"$python" -m pip install --quiet --no-compile --target "$private" \
-    --only-binary :all: --platform any --implementation py --abi none --python-version 3.10 "$work"/swarmhook-*.whl
-rm -rf "${private:?}/bin" "$private"/*.dist-info/direct_url.json
+bundle() {
+    "$python" -m pip install --quiet --no-compile --no-deps --target "$private" \
+        --only-binary :all: --platform any --implementation py --abi none --python-version 3.10 "$@"
+    rm -rf "${private:?}/bin"
+}
+bundle --require-hashes --requirement packaging/requirements.txt
+bundle "$work"/swarmhook-*.whl
+rm -f "$private"/*.dist-info/direct_url.json
 
 entry_point() {
     install -D -m 755 /dev/stdin "$tree/usr/bin/$1" <<SCRIPT
@@ -47,11 +52,21 @@ completion fish fish/vendor_completions.d/swarmhook.fish
 packaged "$PWD/packaging/manpage.py" >"$work/swarmhook.1"
 gzip -9n "$work/swarmhook.1"
 install -D -m 644 -t "$tree/usr/share/man/man1" "$work/swarmhook.1.gz"
-install -D -m 644 -t "$tree/usr/lib/systemd/system" packaging/swarmhook-refresh.service
-mkdir -p "$tree/usr/share/doc/swarmhook"
-cp -r README.md docs config "$tree/usr/share/doc/swarmhook"
+
+units=$tree/usr/lib/systemd/system
+install -D -m 644 -t "$units" packaging/*.service
+# The only unit that needs no enabling. It does nothing until `swarmhook configure` has run.
+mkdir "$units/docker.service.wants"
+ln -s ../swarmhook-cdi-wait.service "$units/docker.service.wants"
 
 version=$(packaged -c 'import swarmhook; print(swarmhook.__version__)')
+documents=$tree/usr/share/doc/swarmhook
+mkdir -p "$documents"
+cp -r README.md docs config "$documents"
+"$python" packaging/copyright.py "$private" >"$documents/copyright"
+date=$(date --rfc-email --utc --date "@${SOURCE_DATE_EPOCH:-$(date +%s)}")
+sed "s/@VERSION@/$version/g; s/@DATE@/$date/" packaging/debian/changelog | gzip -9n >"$documents/changelog.gz"
+
 install -D -m 755 -t "$tree/DEBIAN" packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm
 sed "s/@VERSION@/$version/; s/@SIZE@/$(du -sk "$tree" | cut -f1)/" packaging/debian/control >"$tree/DEBIAN/control"
 chmod -R go-w,a+rX "$tree"
