@@ -1,53 +1,37 @@
-"""The three ways to install, upgrading, and taking the package away."""
+"""The three ways to install, what the package holds, and taking the package away."""
 
 import json
 import re
-import shutil
 import subprocess
-import sys
+from importlib.metadata import distributions
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from swarmhook.runtime import paths
 
 from ..support import gpus
 from ..support.machine import REPOSITORY
+from . import packages
 from .conftest import require
 from .host import wait_for
+from .packages import build
 from .swarm import Swarm
 
 RTX, T4, L4 = gpus.rtx3080(0), gpus.t4(1), gpus.l4(0)
-UNIT = "/usr/lib/systemd/system/swarmhook-refresh.service"
-
-
-def build(*command, cwd):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+UNITS = "/usr/lib/systemd/system/swarmhook-*.service"
 
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     """A copy of the project outside the checkout, as a git repository."""
-    require("dpkg-deb", "git", "make", "man", "pipx", "systemd-analyze")
+    require("git", "pipx")
     folder = tmp_path_factory.mktemp("source")
-    for name in ("swarmhook", "packaging", "config", "docs"):
-        shutil.copytree(REPOSITORY / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("Makefile", "pyproject.toml", "README.md"):
-        shutil.copy(REPOSITORY / name, folder)
-    build(
-        "sh",
-        "-c",
-        "git init -q && git add . && git -c user.name=test -c user.email=test@localhost commit -qm test",
-        cwd=folder,
-    )
+    packages.copy_source(folder)
+    commit = "git init -q && git add . && git -c user.name=test -c user.email=test@localhost commit -qm test"
+    build("sh", "-c", commit, cwd=folder)
     return folder
-
-
-@pytest.fixture(scope="module")
-def deb(source):
-    build("make", "deb", f"PYTHON={sys.executable}", cwd=source)
-    (package,) = (source / "dist").glob("swarmhook_*_all.deb")
-    return package
 
 
 @pytest.fixture(scope="module")
@@ -72,10 +56,6 @@ def do_the_main_job(lab, install):
     assert b.gpus_of(b.wait_for_task("t4")) == [T4.node]
     assert a.gpus_of(a.wait_for_task("rtx")) == [RTX.node]
     assert b.report("doctor")["healthy"]
-
-
-def test_the_deb_does_the_main_job(lab, deb):
-    do_the_main_job(lab, f"dpkg -i {deb}")
 
 
 def test_the_wheel_does_the_main_job(lab, wheels):
@@ -103,36 +83,20 @@ def test_a_new_user_can_follow_the_readme(lab, deb):
 
 
 def test_installing_the_deb_changes_no_setting_and_enables_nothing(lab, deb):
+    require("man")
     (a,) = lab.bare(a=[T4])
     a.run(f"dpkg -i {deb}")
-    assert a.run("ls -d /etc/docker /etc/nvidia-container-runtime /run/systemctl.calls 2>/dev/null || true") == ""
+    assert a.run("ls -d /etc/docker /etc/nvidia-container-runtime 2>/dev/null || true") == ""
     assert a.run("find /etc/systemd -name 'swarmhook*'; find /usr/lib/swarmhook -name '*.so'") == ""
+    assert a.run("systemctl list-units --no-legend 'swarmhook*'") == ""
     assert a.run("ls /usr/lib/swarmhook/swarmhook/runtime/__pycache__/wrapper.*.pyc")
-    assert a.run(f"systemd-analyze verify {UNIT} 2>&1 | grep -i swarmhook || true") == ""
-    a.run(f"systemd-analyze verify {UNIT}")
+    assert a.run(f"systemd-analyze verify {UNITS} 2>&1 | grep -i swarmhook || true") == ""
+    a.run(f"systemd-analyze verify {UNITS}")
 
     a.run(f"dpkg -x {deb} /run/unpacked")  # some systems leave documentation out
     assert "--by-model" in a.run("man -l /run/unpacked/usr/share/man/man1/swarmhook.1.gz")
     complete = "COMP_WORDS=(swarmhook conf) COMP_CWORD=1; _swarmhook_completion swarmhook; echo $COMPREPLY"
     assert a.run(f". /usr/share/bash-completion/completions/swarmhook; {complete}") == "configure"
-
-
-def test_the_boot_unit_follows_a_swapped_card_and_survives_a_late_driver(lab, deb):
-    (a,) = lab.bare(a=[T4])
-    a.run(f"dpkg -i {deb} && swarmhook configure")
-    unit = dict(re.findall(r"^(\w+)=(.*)$", a.read(UNIT), re.M))
-    assert unit["Before"] == "docker.service" and not {"RequiredBy", "Requires", "BindsTo"} & set(unit)
-
-    before = a.read(paths.DAEMON_JSON)
-    for cards, fault in (([T4], 9), ([], 0)):
-        a.plug(cards, fault=fault)
-        assert a.attempt(unit["ExecStart"]).returncode == 1
-        assert a.read(paths.DAEMON_JSON) == before
-    a.plug([L4])
-    a.run(unit["ExecStart"])
-    a.start_docker()
-    assert json.loads(a.read(paths.DAEMON_JSON))["node-generic-resources"] == [f"gpu_l4={L4.uuid}"]
-    assert a.gpus_of_run("-e DOCKER_RESOURCE_GPU_L4=1 cuda") == [L4.node]
 
 
 def test_doctor_without_root_says_what_it_skipped(lab, deb):
@@ -144,23 +108,6 @@ def test_doctor_without_root_says_what_it_skipped(lab, deb):
     assert (found["driver"]["status"], found["settings"]["status"]) == ("ok", "ok")
     assert (found["daemon.json"]["status"], found["docker"]["status"]) == ("skip", "skip")
     assert "sudo" in found["docker"]["fix"]
-
-
-def test_an_upgrade_keeps_tasks_leases_and_health_checks(lab, deb):
-    (a,) = lab.bare(a=[T4, L4])
-    a.run(f"dpkg -i {deb} && swarmhook configure")
-    swarm = Swarm([a])
-    swarm.service("t4", "gpu_t4=1", options="--health-cmd true --health-interval 100ms --health-retries 1")
-    task = a.wait_for_task("t4")
-
-    bump = "sed -i -E 's/^(Version: |__version__ = \")[0-9]+/\\199/'"
-    a.run(f"dpkg-deb -R {deb} /run/next; cd /run/next; {bump} DEBIAN/control usr/lib/swarmhook/swarmhook/__init__.py")
-    a.run("dpkg-deb -Znone -b /run/next /run/next.deb && dpkg -i /run/next.deb")
-    assert "version 99" in a.run("swarmhook --version")
-    assert a.containers("t4") == [task]
-    assert json.loads(a.run(f"docker inspect -f '{{{{json .State.Health}}}}' {task}"))["Status"] == "healthy"
-    assert task[:12] in a.refusal_of_run("-e DOCKER_RESOURCE_GPU_T4=1 cuda")
-    assert a.gpus_of_run("-e DOCKER_RESOURCE_GPU_L4=1 cuda") == [L4.node]
 
 
 def test_containers_outlive_remove_and_the_package(lab, deb):
@@ -187,3 +134,64 @@ def test_removing_the_package_alone_leaves_a_working_node(lab, deb, how):
     assert a.gpus_of_run("-e DOCKER_RESOURCE_VRAM=4000 plain") == []
     assert a.gpus_of_run("cuda") == [T4.node]
     assert "no longer installed" in a.refusal_of_run(f"-e DOCKER_RESOURCE_GPU_T4={T4.uuid} cuda")
+
+
+@pytest.mark.parametrize("how", ["--remove", "--purge"])
+def test_removal_stops_the_monitor_and_leaves_no_unit(lab, deb, how):
+    (a,) = lab.bare(a=[T4])
+    a.run(f"dpkg -i {deb} && swarmhook configure")
+    a.start_docker()
+    a.run("systemctl enable swarmhook-refresh && systemctl enable --now swarmhook-monitor")
+    wait_for(lambda: a.attempt("pgrep -f 'swarmhook [m]onitor'").stdout, "the monitor to run")
+    a.run(f"dpkg {how} swarmhook")
+    assert a.attempt("pgrep -f 'swarmhook [m]onitor'").stdout == ""
+    assert a.run("find /etc/systemd /usr/lib/systemd -name 'swarmhook*'") == ""
+    assert a.run("systemctl list-units --no-legend 'swarmhook*'") == ""
+    a.restart_docker()
+    a.reboot()
+    assert a.run("systemctl is-system-running; systemctl list-units --all --no-legend 'swarmhook*'") == "running"
+
+
+@pytest.fixture(scope="module")
+def unpacked(deb, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unpacked")
+    build("dpkg", "--extract", deb, folder, cwd=folder)
+    return folder
+
+
+def bundled(unpacked):
+    libraries = distributions(path=[str(unpacked / "usr/lib/swarmhook")])
+    return {canonicalize_name(library.name): library for library in libraries}
+
+
+def test_the_package_bundles_the_locked_versions_and_all_that_they_need(unpacked):
+    libraries = bundled(unpacked)
+    lock = (REPOSITORY / "packaging/requirements.txt").read_text()
+    locked = dict(re.findall(r"^([\w.-]+)==(\S+) \\\n +--hash=sha256:", lock, re.M))
+    assert {name: library.version for name, library in libraries.items() if name != "swarmhook"} == locked
+
+    oldest_python = {"python_version": "3.10", "python_full_version": "3.10.0", "extra": ""}
+    for library in libraries.values():
+        for needed in map(Requirement, library.requires or ()):
+            if not needed.marker or needed.marker.evaluate(oldest_python):
+                found = libraries.get(canonicalize_name(needed.name))
+                assert found and found.version in needed.specifier, f"{library.name} needs {needed}: run 'make lock'"
+
+
+def test_the_copyright_file_has_each_librarys_licence(unpacked):
+    text = (unpacked / "usr/share/doc/swarmhook/copyright").read_text()
+    _, *headings_and_texts = re.split(r"^(\S+ \S+)\n=+$", text, flags=re.M)
+    licences = dict(zip(headings_and_texts[::2], headings_and_texts[1::2], strict=True))
+    libraries = [library for name, library in bundled(unpacked).items() if name != "swarmhook"]
+    assert set(licences) == {f"{library.name} {library.version}" for library in libraries}
+    for heading, licence in licences.items():
+        assert re.search("Permission is hereby|Redistribution and use|Apache-2.0|Mozilla|PSF", licence), heading
+
+
+def test_lintian_finds_no_error_that_we_can_mend(deb):
+    require("lintian")
+    done = subprocess.run(["lintian", "--fail-on", "none", deb], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    errors = set(re.findall(r"^E: swarmhook: (\S+)", done.stdout, re.M))
+    # The project has no mail address to give as the maintainer's.
+    assert errors <= {"bogus-mail-host", "bogus-mail-host-in-debian-changelog"}, done.stdout
