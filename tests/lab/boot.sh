@@ -82,6 +82,7 @@ install_system() {
         /lib/systemd/system/{docker,containerd,nvidia,swarmhook}* /etc/{docker,containerd,cdi,nvidia*} \
         /usr/{,local/}{,s}bin/{docker*,containerd*,nvidia-*,swarmhook*} /usr/lib/*/lib{cuda,nvidia-ml}.so* \
         /usr/local/libexec/swarmhook /usr/lib/swarmhook /var/{lib,log}/swarmhook /var/log/journal
+    rm -f /var/lib/man-db/auto-update  # or each dpkg run indexes every manual page
     echo "$NAME" >/etc/hostname
     printf '127.0.0.1 localhost\n' >/etc/hosts
     : >/etc/fstab
