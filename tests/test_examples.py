@@ -1,5 +1,6 @@
 """The examples in config/ that need no lab, and `make demo`."""
 
+import ast
 import re
 
 from swarmhook.node import settings
@@ -34,8 +35,21 @@ def test_the_mig_inventory_is_advertised_by_profile(machine):
     ]
 
 
-def test_some_test_names_each_example():
-    tests = "".join(path.read_text() for path in (REPOSITORY / "tests").rglob("*.py"))
-    for example in (path.relative_to(CONFIG) for path in CONFIG.rglob("*") if path.is_file()):
-        whole_folder = re.search(rf"config/{example.parts[0]}(/\*)? ", tests)
-        assert whole_folder or f"config/{example}" in tests or f"{{STACKS}}/{example.name}" in tests, example
+def strings_in(source):
+    """The text that code can use, one string a line: neither comments nor docstrings."""
+    nodes = list(ast.walk(ast.parse(source)))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    constants = (node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings)
+    return "\n".join(value for value in constants if isinstance(value, str))
+
+
+def uses(strings, example):
+    folder = f"config/{example.parts[0]}"
+    copies_the_folder = re.search(rf"{re.escape(folder)}(/\*)? ", strings)
+    return bool(copies_the_folder) or (folder in strings and example.name in strings)
+
+
+def test_the_code_of_some_test_uses_each_example():
+    tests = [strings_in(path.read_text()) for path in (REPOSITORY / "tests").rglob("*.py")]
+    examples = [path.relative_to(CONFIG) for path in CONFIG.rglob("*") if path.is_file()]
+    assert [example for example in examples if not any(uses(strings, example) for strings in tests)] == []

@@ -1,8 +1,19 @@
-from .conftest import require
-from .soak import soak
+import pytest
+
+from .host import wait_for
+from .soak import CARDS, Day
 
 
-def test_a_short_day_in_production():
-    require()
-    happened = soak(seconds=45, seed=1)
-    assert all(happened[event] for event in ("kill_a_daemon", "restart_the_manager", "break_the_settings", "scale"))
+def test_a_short_day_in_production(lab):
+    day = Day(lab.bare(**CARDS), seed=1)
+    day.live(seconds=45)
+    day.settle()
+
+    # The day proves nothing unless its witness ran on the cards, and would have seen two tasks on one.
+    a, b, c = day.nodes
+    assert any("lock-nvidia" in node.run("ls /run/witness") for node in (b, c))
+    for _ in range(2):
+        a.run(f"docker run -d -v /run/witness:/witness --device {a.cards[0].node} plain /witness/witness 1 60")
+    wait_for(lambda: "overlap" in a.run("ls /run/witness"), "the witness to see the second task")
+    with pytest.raises(AssertionError, match="GPUs went wrong on a"):
+        day.check()
