@@ -1,0 +1,1 @@
+"""GPU hours: who reserved what for how long, and whether it did any work."""

@@ -1,0 +1,76 @@
+"""Durations such as 2h and 30d, and the moments that bound a report."""
+
+import re
+from datetime import datetime, timezone
+
+from swarmhook.runtime.errors import SwarmhookError, quoted
+
+MINUTE = 60
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+END_OF_TIME = 253_402_128_000  # late in the year 9999, in every time zone
+
+_UNIT_SECONDS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
+_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([wdhms])")
+_DURATION = re.compile(f"(?:{_PART.pattern}){{1,5}}")
+_MONTH = re.compile(r"[0-9]{4}-[0-9]{2}")
+_FRACTION = re.compile(r"\.[0-9]+")
+
+
+def parse_duration(text: str) -> float:
+    """In seconds."""
+    seconds = _seconds_in(text)
+    if seconds is None:
+        fix = "write a number and s, m (minutes), h, d or w, as in 90m, 2h or 30d"
+        raise SwarmhookError(f"{quoted(text)} is not a duration", fix)
+    return seconds
+
+
+def _seconds_in(text: str) -> float | None:
+    packed = "".join(text.lower().split())
+    if not _DURATION.fullmatch(packed):
+        return None
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _PART.findall(packed))
+
+
+def parse_moment(text: str, now: float) -> float:
+    """A duration stands for that long ago. A date or time with no zone is local."""
+    ago = 0 if text.strip().lower() == "now" else _seconds_in(text)
+    moment = parse_date(text) if ago is None else now - ago
+    if moment is None:
+        fix = "write how long ago, as in 12h or 30d, or a date, as in 2026-03, 2026-03-15 or '2026-03-15 08:00'"
+        raise SwarmhookError(f"{quoted(text)} is neither a duration nor a date", fix)
+    return min(max(moment, 0), END_OF_TIME)
+
+
+def parse_date(text: str) -> float | None:
+    """ISO 8601, as people and Docker write it."""
+    text = text.strip().upper()
+    if _MONTH.fullmatch(text):
+        text += "-01"
+    # Python 3.10 reads neither a Z nor nanoseconds.
+    fraction = _FRACTION.search(text)
+    whole = _FRACTION.sub("", text, count=1).replace("Z", "+00:00")
+    try:
+        return datetime.fromisoformat(whole).timestamp() + (float(fraction[0]) if fraction else 0)
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
+def in_words(seconds: float) -> str:
+    """As in "45 s", "12 min", "3.5 h" or "2.1 days"."""
+    if seconds < 2 * MINUTE:
+        return f"{seconds:.0f} s"
+    if seconds < 2 * HOUR:
+        return f"{seconds / MINUTE:.0f} min"
+    if seconds < 2 * DAY:
+        return f"{seconds / HOUR:.1f} h"
+    return f"{seconds / DAY:.1f} days"
+
+
+def local_time(moment: float) -> str:
+    return datetime.fromtimestamp(moment).strftime("%Y-%m-%d %H:%M")
+
+
+def utc_time(moment: float) -> str:
+    return datetime.fromtimestamp(moment, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
