@@ -7,6 +7,8 @@ from typing import Any, Literal
 from swarmhook.runtime import child, files
 from swarmhook.runtime.errors import Problem, SwarmhookError
 
+from . import nvml
+
 SECONDS = 20
 _QUEUE_SECONDS = 2
 _RECOVERY_FIELD = 230
@@ -50,7 +52,7 @@ class Readings:
 
 
 def take(driver_root: str = "", seconds: float = SECONDS, queue: str = "") -> Readings:
-    """Ask the driver once, in a child process. Never raises.
+    """Ask the driver once, in a child process. Never raises. `driver_root` is a whole path.
 
     A process that is stuck in the driver cannot be killed. A caller that asks again and again names a lock file as
     `queue`: the stuck child keeps that lock, and later children then give up before they touch the driver.
@@ -86,8 +88,7 @@ def _read_all(driver_root: str) -> object:
     import pynvml
 
     try:
-        library = pynvml
-        library.nvmlInit()
+        library = nvml.start(driver_root)
         count = library.nvmlDeviceGetCount()
     except (pynvml.NVMLError, SwarmhookError) as error:
         return {"problem": f"the NVIDIA driver does not load ({error})"}
