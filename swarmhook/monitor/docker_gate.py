@@ -3,6 +3,9 @@
 import os
 import subprocess
 
+from swarmhook.runtime.errors import Problem
+
+STOPPED = Problem("Docker is not running", "start it with 'sudo systemctl start docker'")
 _SECONDS = 5
 _SYSTEMD_IS_RUNNING = "/run/systemd/system"
 
