@@ -6,8 +6,10 @@ from typing import Any
 import tomlkit
 
 from swarmhook.formats import text
-from swarmhook.node import settings
-from swarmhook.node.settings import NVIDIA_KEY, OUR_KEY, TABLE, Choices
+from swarmhook.node import settings, toml_values
+from swarmhook.node.choices import Choices, stored
+from swarmhook.node.settings import TABLE
+from swarmhook.node.toml_values import NVIDIA_KEY, OUR_KEY, variables_in
 from swarmhook.runtime.errors import SwarmhookError
 
 
@@ -18,25 +20,28 @@ class ConfigEditor:
         self._name = name
         self._newline = text.line_end(source)
         self.repairs: list[str] = []
-        self._source = settings.SWARM_LINE.sub(self._quote, source)
-        self._document: Any = settings.parse_document(self._source, name)
+        self._source = toml_values.SWARM_LINE.sub(self._quote, source)
+        self._document: Any = toml_values.parse_document(self._source, name)
         self._expected = self._document.unwrap()
         self._edited = False
 
         for path in settings.parse(self._source, name).misplaced_keys():
-            moved = settings.variables_in(self.get(*path))
+            moved = variables_in(self.get(*path))
             self.set(path, None)
             self.add_variables(moved, path[-1])
             self.repairs.append(f"moved {path[-1]} out of [{'.'.join(path[:-1])}], where nothing reads it")
         if isinstance(self.get(NVIDIA_KEY), list):
-            self.set((NVIDIA_KEY,), ",".join(settings.variables_in(self.get(NVIDIA_KEY))))
+            self.set((NVIDIA_KEY,), ",".join(variables_in(self.get(NVIDIA_KEY))))
             self.repairs.append(f"made {NVIDIA_KEY} one string, since NVIDIA's runtime fails on an array")
 
     def _quote(self, line: re.Match[str]) -> str:
-        if not settings.needs_quotes(line[3]):
+        lead, key, value = line.groups()
+        if not toml_values.needs_quotes(value):
             return line[0]
-        self.repairs.append(f"put quotes around the value of {line[2]}")
-        return f'{line[1]}"{",".join(settings.salvage_variables(line[0]))}"{line[3][len(line[3].rstrip()) :]}'
+        self.repairs.append(f"put quotes around the value of {key}")
+        names = ",".join(toml_values.salvage_variables(line[0]))
+        trailing_space = value.removeprefix(value.rstrip())
+        return f'{lead}"{names}"{trailing_space}'
 
     def get(self, *path: str) -> Any:
         value: Any = self._expected
@@ -49,6 +54,7 @@ class ConfigEditor:
         if self.get(*path) == value:
             return
         self._edited = True
+        # The same edit is made to plain data, against which `result` checks what tomlkit has written.
         for table in (self._document, self._expected):
             for key in path[:-1]:
                 if key not in table:
@@ -60,17 +66,18 @@ class ConfigEditor:
                 table[path[-1]] = dict(value) if isinstance(value, dict) else value
 
     def add_variables(self, variables: list[str], key: str = OUR_KEY) -> None:
-        present = settings.variables_in(self.get(key) or "")
+        present = variables_in(self.get(key) or "")
         if not set(variables) <= set(present):
             names = list(dict.fromkeys([*present, *variables]))
             self.set((key,), names if isinstance(self.get(key), list) else ",".join(names))
 
-    def remember(self, old: Choices, new: Choices) -> None:
-        if old == new:
+    def remember(self, new: Choices, old: Choices | None) -> None:
+        """Writes the keys that differ from `old`, so that the others stay as they were typed. With None, writes all."""
+        if new == old:
             return
-        previous = settings.stored(old)
-        for key, value in settings.stored(new).items():
-            if key == "format" or value != previous[key]:
+        previous = stored(old) if old else {}
+        for key, value in stored(new).items():
+            if key == "format" or key not in previous or value != previous[key]:
                 self.set((TABLE, key), value)
 
     def result(self) -> str:
@@ -81,7 +88,8 @@ class ConfigEditor:
             source = re.sub(r"(?<!\r)\n", self._newline, source)
         # A file that says something other than we meant would stop every container of NVIDIA's runtime.
         try:
-            faithful = _comparable(settings.parse_document(source, self._name).unwrap()) == _comparable(self._expected)
+            reread = toml_values.parse_document(source, self._name).unwrap()
+            faithful = _comparable(reread) == _comparable(self._expected)
         except SwarmhookError:
             faithful = False
         if not faithful:
@@ -96,4 +104,5 @@ def _comparable(value: object) -> object:
     """Without empty tables, which dotted keys cannot express, and with NaN equal to itself."""
     if not isinstance(value, dict):
         return repr(value)
-    return {key: inner for key, item in value.items() if (inner := _comparable(item)) != {}}
+    items = {key: _comparable(item) for key, item in value.items()}
+    return {key: item for key, item in items.items() if item != {}}

@@ -1,59 +1,110 @@
 """From the flags of one run and the remembered choices to the choices that hold from now on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
-from swarmhook.node.advertised import Advertised
-from swarmhook.node.settings import Choices, Share
-from swarmhook.nvidia.gpus import Gpu, Inventory
-from swarmhook.nvidia.kinds import model_kinds
+from swarmhook.node.choices import Choices, Share
+from swarmhook.nvidia.gpus import Gpu
 from swarmhook.runtime import ids
 from swarmhook.runtime.errors import SwarmhookError, quoted
-from swarmhook.runtime.shapes import Unreserved
+from swarmhook.runtime.shapes import Inject, Unreserved
+
+from .hardware import Hardware
+
+T = TypeVar("T")
+
+_GPUS_IN_A_MESSAGE = 8
 
 
 @dataclass(frozen=True)
-class Options:
+class Flags:
     """None, or empty, where a flag was not given."""
 
+    exact: bool = False  # what is not given returns to its default
     hook: bool | None = None
+    counts: bool | None = None
+    limit_memory: bool | None = None
     unreserved: Unreserved | None = None
+    inject: Inject | None = None
     by_model: bool | None = None
     kind: str = ""
-    renames: tuple[tuple[str, str], ...] = ()  # an empty name takes a rename back
+    renames: tuple[tuple[str, str], ...] = ()  # which GPUs, and their name; an empty name takes a rename back
     exclude: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
-    share: int = 0
-    shares: tuple[tuple[str, int], ...] = ()
+    share: Share | None = None
+    shares: dict[str, Share] = field(default_factory=dict)
+
+    @property
+    def replaces_kinds(self) -> bool:
+        return bool(self.kind or self.by_model)
 
 
-def apply(options: Options, old: Choices, inventory: Inventory, advertised: dict[str, Advertised]) -> Choices:
-    selector = _Selector(inventory, advertised)
-    starts_afresh = bool(options.kind or options.by_model)
-    kinds = {} if starts_afresh else dict(old.kinds)
-    for chosen, name in options.renames:
-        if name in advertised and not selector.find(chosen) and not _names_a_card(chosen):
+def apply(flags: Flags, remembered: Choices, hardware: Hardware) -> Choices:
+    """Each flag replaces or adds to what is remembered. With --exact, no choice is remembered."""
+    base = Choices(original=remembered.original) if flags.exact else remembered
+    if flags.exact or not remembered.original:
+        base = replace(base, exclude=[*base.exclude, *_display_cards(hardware, flags)])
+    if flags.replaces_kinds:
+        base = replace(base, kind=flags.kind, kinds={}, by_model=False)
+    if flags.share == Share(slots=1):
+        base = replace(base, shares={})
+
+    selector = _Selector(hardware, models_first=flags.exact)
+    return replace(
+        base,
+        hook=_given_or(flags.hook, base.hook),
+        counts=_given_or(flags.counts, base.counts),
+        limit_memory=_given_or(flags.limit_memory, base.limit_memory),
+        unreserved=flags.unreserved or base.unreserved,
+        inject=flags.inject or base.inject,
+        by_model=_given_or(flags.by_model, base.by_model),
+        kinds=_renamed(flags, base.kinds, selector),
+        exclude=_excluded(flags, base.exclude, remembered.exclude, selector),
+        share=flags.share or base.share,
+        shares={**base.shares, **flags.shares},
+    )
+
+
+def _given_or(given: T | None, otherwise: T) -> T:
+    return otherwise if given is None else given
+
+
+def is_display_card(gpu: Gpu) -> bool:
+    """The small card that drives a DGX Station's screen, and is not meant for work."""
+    return "dgx display" in gpu.name.lower()
+
+
+def _display_cards(hardware: Hardware, flags: Flags) -> list[str]:
+    """Those to leave out. One that the operator has advertised by hand stays, as does a node's only card."""
+    usable = hardware.inventory.usable
+    if all(map(is_display_card, usable)):
+        return []
+    wanted: set[str] = set()
+    for entry in hardware.advertised.values():
+        if not flags.exact and (entry.count is None or entry.count >= len(entry.units)):
+            wanted.update(ids.gpus_of(entry.units))
+    return [gpu.uuid for gpu in usable if is_display_card(gpu) and gpu.uuid not in wanted]
+
+
+def _renamed(flags: Flags, remembered: dict[str, str], selector: "_Selector") -> dict[str, str]:
+    """Names by UUID or by model kind."""
+    models = selector.hardware.models
+    kinds = dict(remembered)
+    for chosen, name in flags.renames:
+        is_done = name in selector.hardware.advertised and not selector.find(chosen) and not _names_a_card(chosen)
+        if is_done and name in kinds.values():
             continue  # the same command again, after it has renamed that kind
-        gpus = selector.require(chosen, "--kind")
-        whole_model = {gpu.uuid for gpu in gpus} == {uuid for uuid, model in selector.models.items() if model == chosen}
+        gpus = selector.require(name if is_done else chosen, "--kind")
         for gpu in gpus:
             kinds.pop(gpu.uuid, None)
-        # Remembering a model lets the name pass on to a replacement card.
-        kinds.update(dict.fromkeys([chosen] if whole_model else [gpu.uuid for gpu in gpus], name))
+        of_that_model = {uuid for uuid, model in models.items() if model == chosen}
+        if {gpu.uuid for gpu in gpus} == of_that_model:
+            kinds[chosen] = name  # so that the name passes on to a replacement card
+        else:
+            kinds.update((gpu.uuid, name) for gpu in gpus)
         if not name:
-            _release_from_model_names(kinds, gpus, selector.models)
-
-    shares = {} if options.share == 1 else dict(old.shares)
-    return replace(
-        old,
-        hook=old.hook if options.hook is None else options.hook,
-        unreserved=options.unreserved or old.unreserved,
-        by_model=(old.by_model and not options.kind) if options.by_model is None else options.by_model,
-        kind=options.kind if starts_afresh else old.kind,
-        kinds={key: name for key, name in kinds.items() if name},
-        exclude=_excluded(options, old.exclude, selector),
-        share=Share(options.share) if options.share else old.share,
-        shares={**shares, **{kind: Share(slots) for kind, slots in options.shares}},
-    )
+            _release_from_model_names(kinds, gpus, models)
+    return {key: name for key, name in kinds.items() if name}
 
 
 def _names_a_card(chosen: str) -> bool:
@@ -61,49 +112,74 @@ def _names_a_card(chosen: str) -> bool:
 
 
 def _release_from_model_names(kinds: dict[str, str], gpus: list[Gpu], models: dict[str, str]) -> None:
+    """A name that was given to a whole model stays with that model's other cards."""
     released = {gpu.uuid for gpu in gpus}
-    for model in {models[uuid] for uuid in released}:
-        name = kinds.pop(model, "")
-        for uuid in (uuid for uuid, other in models.items() if other == model and uuid not in released):
-            kinds.setdefault(uuid, name)
+    names = {model: kinds.pop(model, "") for model in {models[uuid] for uuid in released}}
+    for uuid, model in models.items():
+        if model in names and uuid not in released:
+            kinds.setdefault(uuid, names[model])
 
 
-def _excluded(options: Options, old: list[str], selector: "_Selector") -> list[str]:
-    excluded = list(old)
-    for chosen in options.include:
-        gone = ids.matching(chosen, excluded)  # works for a card that has left the machine, too
-        wanted = [] if gone else selector.require(chosen, "--include")
-        remaining = []
-        for entry in (entry for entry in excluded if entry not in gone):
-            covered = selector.inventory.with_slices([entry])
-            others = [gpu.uuid for gpu in covered if gpu not in wanted]
-            remaining += [entry] if len(others) == len(covered) else others
-        excluded = remaining
-    for chosen in options.exclude:
-        # A card is remembered as itself, so that it stays out whatever its MIG layout becomes.
-        cards = selector.inventory.named(chosen)
-        excluded += [gpu.uuid for gpu in (cards if len(cards) == 1 else selector.require(chosen, "--exclude"))]
+def _excluded(flags: Flags, base: list[str], remembered: list[str], selector: "_Selector") -> list[str]:
+    excluded = list(base)
+    for chosen in flags.include:
+        excluded = _without(chosen, excluded, selector)
+    for chosen in flags.exclude:
+        devices = selector.hardware.table.named(chosen)
+        if len(devices) == 1:
+            # A card is remembered as itself, so that it stays out whatever its MIG layout becomes.
+            excluded.append(devices[0]["uuid"] or devices[0]["index"])
+        elif not devices and (gone := ids.matching(chosen, remembered)):
+            excluded += gone
+        else:
+            excluded += [gpu.uuid for gpu in selector.require(chosen, "--exclude")]
     return list(dict.fromkeys(excluded))
+
+
+def _without(chosen: str, excluded: list[str], selector: "_Selector") -> list[str]:
+    """The exclusions that are left after --include. It works for a card that has left the machine, too."""
+    names = {chosen, *ids.matching(chosen, excluded)}
+    devices = selector.hardware.table.named(chosen)
+    if len(devices) == 1:
+        names |= {devices[0]["uuid"], devices[0]["index"]}
+    is_known = len(devices) == 1 or not names.isdisjoint(excluded)
+    wanted = selector.find(chosen) if is_known else selector.require(chosen, "--include")
+
+    remaining = []
+    for entry in excluded:
+        if entry in names:
+            continue
+        covered = selector.hardware.inventory.with_slices([entry])
+        others = [gpu.uuid for gpu in covered if gpu not in wanted]
+        remaining += [entry] if len(others) == len(covered) else others
+    return remaining
 
 
 class _Selector:
     """Finds GPUs by UUID, index, present kind or model kind."""
 
-    def __init__(self, inventory: Inventory, advertised: dict[str, Advertised]) -> None:
-        self.inventory = inventory
-        self.models = model_kinds(inventory.usable)
-        self._advertised = advertised
+    def __init__(self, hardware: Hardware, *, models_first: bool) -> None:
+        """With `models_first`, a model's kind means all of that model, whichever of them it advertises now."""
+        self.hardware = hardware
+        self._models_first = models_first
 
     def find(self, chosen: str) -> list[Gpu]:
-        if chosen in self._advertised:
-            return self.inventory.with_slices(ids.gpus_of(self._advertised[chosen].units))
-        if len(self.inventory.named(chosen)) == 1:
-            return self.inventory.with_slices([chosen])
-        return [gpu for gpu in self.inventory.usable if self.models[gpu.uuid] == chosen.lower()]
+        usable = self.hardware.inventory.usable
+        of_that_model = [gpu for gpu in usable if self.hardware.models[gpu.uuid] == chosen.lower()]
+        if chosen in self.hardware.advertised and not (self._models_first and of_that_model):
+            return [gpu for gpu in usable if chosen in self.hardware.kinds_of(gpu)]
+        devices = self.hardware.table.named(chosen)
+        if len(devices) == 1:
+            return self.hardware.inventory.with_slices([devices[0]["uuid"]])
+        return of_that_model
 
     def require(self, chosen: str, flag: str) -> list[Gpu]:
         if found := self.find(chosen):
             return found
-        how_many = "more than one GPU" if len(self.inventory.named(chosen)) > 1 else "no GPU on this node"
-        known = "; ".join(f"{gpu.index} is {gpu.uuid} ({self.models[gpu.uuid]})" for gpu in self.inventory.usable[:8])
+        devices = self.hardware.table.named(chosen)
+        if len(devices) == 1:
+            raise SwarmhookError(f"{flag} {quoted(chosen)} names a GPU that cannot be used: {devices[0]['reason']}")
+        how_many = "more than one GPU" if devices else "no GPU on this node"
+        gpus = self.hardware.inventory.usable[:_GPUS_IN_A_MESSAGE]
+        known = "; ".join(f"{gpu.index} is {gpu.uuid} ({self.hardware.models[gpu.uuid]})" for gpu in gpus)
         raise SwarmhookError(f"{flag} {quoted(chosen)} names {how_many}", f"give an index, a UUID or a kind: {known}")

@@ -1,28 +1,21 @@
-"""Having Docker take up daemon.json, as gently as the change allows."""
+"""Reloading and restarting Docker through systemd."""
 
 import subprocess
 import time
 from collections.abc import Callable
 
-from swarmhook.engine import client
-from swarmhook.engine.daemon_json import RESOURCES, RUNTIME_NAME, DaemonJson
+from swarmhook.engine import address, client, dockerd_flags, pending, systemd
+from swarmhook.engine.daemon_json import DaemonJson
 from swarmhook.runtime.errors import SwarmhookError, brief
 
 RELOAD_SECONDS = 10.0
 START_SECONDS = 120.0
 _SYSTEMCTL_SECONDS = 600
+_POLL_SECONDS = 0.25
 
 
 class DidNotStart(SwarmhookError):
     pass
-
-
-def _systemctl(*arguments: str) -> subprocess.CompletedProcess[str]:
-    command = ["systemctl", *arguments]
-    try:
-        return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SYSTEMCTL_SECONDS)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return subprocess.CompletedProcess(command, 1, "", str(error))
 
 
 def check_possible() -> None:
@@ -40,36 +33,41 @@ def check_possible() -> None:
         )
 
 
-def _wait(root: str, seconds: float, ready: Callable[[client.Info], bool]) -> client.Info | None:
-    deadline = time.monotonic() + seconds
-    while not ((info := client.local_info(root)) and ready(info)):
-        if time.monotonic() > deadline:
-            return None
-        time.sleep(0.25)
+def try_reload(root: str, has_taken_up: Callable[[client.Info], bool]) -> bool:
+    if _systemctl("reload", "docker").returncode:
+        return False
+    return _wait_for_info(root, RELOAD_SECONDS, has_taken_up) is not None
+
+
+def restart(root: str) -> client.Info | None:
+    """What the new daemon says of itself. None if it has no address that we can use, so systemd's word must do."""
+    _systemctl("reset-failed", "docker")  # or systemd's start limit would refuse a second try
+    done = _systemctl("restart", "docker")
+    if done.returncode:
+        first_line = done.stderr.strip().partition("\n")[0]
+        raise DidNotStart(f"Docker did not start ({brief(first_line, 300)})")
+    if not address.of_local_daemon(root):
+        return None
+    info = _wait_for_info(root, START_SECONDS, bool)
+    if not info:
+        raise DidNotStart(f"Docker did not answer within {START_SECONDS:g} s of its restart")
     return info
 
 
 def reload_is_enough(daemon: DaemonJson, info: client.Info) -> bool:
-    """SIGHUP takes up labels and runtimes, but no resources, and it cannot unset a key."""
-    pending = client.differences(daemon, info)
-    unsets = any(key not in daemon.data for key in pending) or (
-        "runtimes" in pending and RUNTIME_NAME not in daemon.runtimes
-    )
-    return RESOURCES not in pending and not unsets
+    return pending.compare(daemon, info, dockerd_flags.Startup()).action != "restart"
 
 
-def try_reload(root: str, daemon: DaemonJson) -> bool:
-    if _systemctl("reload", "docker").returncode:
-        return False
-    return bool(_wait(root, RELOAD_SECONDS, lambda info: not client.differences(daemon, info)))
+def _systemctl(*arguments: str) -> subprocess.CompletedProcess[str]:
+    return systemd.systemctl(*arguments, seconds=_SYSTEMCTL_SECONDS)
 
 
-def restart(root: str) -> client.Info:
-    _systemctl("reset-failed", "docker")  # or systemd's start limit would refuse a second try
-    done = _systemctl("restart", "docker")
-    if done.returncode:
-        raise DidNotStart(f"Docker did not start ({brief(done.stderr.strip().partition(chr(10))[0], 300)})")
-    info = _wait(root, START_SECONDS, bool)
-    if not info:
-        raise DidNotStart(f"Docker did not answer within {START_SECONDS:g} s of its restart")
-    return info
+def _wait_for_info(root: str, seconds: float, is_awaited: Callable[[client.Info], bool]) -> client.Info | None:
+    deadline = time.monotonic() + seconds
+    while True:
+        info = client.local_info(root)
+        if info and is_awaited(info):
+            return info
+        if time.monotonic() > deadline:
+            return None
+        time.sleep(_POLL_SECONDS)

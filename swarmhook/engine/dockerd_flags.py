@@ -93,7 +93,8 @@ def clash_problem(flag: Flag, daemon_json_name: str) -> Problem:
     )
     if flag.origin == _RUNNING:
         return Problem(message, "move the flag's value from whatever starts dockerd into that file, and restart Docker")
-    return Problem(message, "move the flag's value into that file, then run 'sudo systemctl daemon-reload'")
+    fix = "move the flag's value into that file, then run 'sudo systemctl daemon-reload' while no GPU job is running"
+    return Problem(message, fix)
 
 
 def clash_error(flag: Flag, daemon_json_name: str) -> SwarmhookError:

@@ -3,32 +3,17 @@
 import json
 
 import pytest
-import tomlkit
 
 from swarmhook.runtime import paths
 
 from ..support import gpus
+from .helpers import config, settle, under
 
 A, B, L4 = gpus.t4(0).uuid, gpus.t4(1).uuid, gpus.l4(2).uuid
 BY_MODEL = [f"gpu_t4={A}", f"gpu_t4={B}", f"gpu_l4={L4}"]
 LISTED = "DOCKER_RESOURCE_GPU_T4,DOCKER_RESOURCE_GPU_L4"
+AMD = "GPU-1f3a5c7e9b2d4f60"
 GONE = gpus.t4(9).uuid
-
-
-def config(machine):
-    return tomlkit.parse(machine.read(paths.CONFIG)).unwrap()
-
-
-def settle(machine, *arguments):
-    """Configure, and check that neither a bare run nor the same run changes anything more."""
-    result = machine.configure(*arguments)
-    machine.configure("--check")
-    machine.configure("--check", *arguments)
-    return result.stderr
-
-
-def under(kind, *uuids):
-    return [f"{kind}={uuid}" for uuid in uuids]
 
 
 @pytest.mark.parametrize("content", [None, "", " \r\n", "\ufeff"])
@@ -82,19 +67,25 @@ def test_everything_foreign_is_kept_as_it_is_written(machine, indent, newline):
         ([f"gpu={GONE}"], under("gpu", A, B, L4), "dropped"),
         ([f" small = {A},{B}", f"big={L4}", f"big={L4}"], [*under("small", A, B), f"big={L4}"], "more than once"),
         ([f"small={A}", f"big={L4}"], [*under("small", A, B), f"big={L4}"], "--exclude 1 keeps it out"),
-        ([*BY_MODEL, f"any={L4}"], [*BY_MODEL, f"any={L4}"], ""),
+        ([*BY_MODEL, f"any={L4}"], [*BY_MODEL, f"any={L4}"], None),
         ([f"gpu_l4={L4}::0", f"gpu_l4={L4}::1"], [f"gpu_l4={L4}::0", f"gpu_l4={L4}::1", *BY_MODEL[:2]], "memory"),
-        (["t4=yes", "m4=1"], ["t4=yes", "m4=1", *BY_MODEL], ""),
-        (["gpu_memory=16000", "ssd=fast"], ["gpu_memory=16000", "ssd=fast", *BY_MODEL], ""),
+        ([f"gpu={AMD}"], [f"gpu={AMD}", *BY_MODEL], None),
+        (under("gpu", AMD, A), under("gpu", AMD, A, B, L4), "added GPU 1"),
+        (["t4=yes", "m4=1"], ["t4=yes", "m4=1", *BY_MODEL], None),
+        (["gpu_memory=16000", "ssd=fast"], ["gpu_memory=16000", "ssd=fast", *BY_MODEL], None),
     ],
 )
 @pytest.mark.parametrize("key", ["node-generic-resources", "node-generic-resource"])
 def test_what_is_advertised_is_adopted_and_repaired(machine, key, before, after, said):
     machine.write(paths.DAEMON_JSON, json.dumps({key: before}))
     machine.write(paths.CONFIG, 'swarm-resource = "DOCKER_RESOURCE_GPU"\n')
-    assert said in settle(machine)
+    warnings = [line for line in settle(machine, "--unreserved", "deny").splitlines() if line.startswith("warning")]
+    if said:
+        assert any(said in warning for warning in warnings), warnings
+    else:
+        assert warnings == []
     assert machine.resources == after and "node-generic-resource" not in machine.daemon
-    gpu_kinds = {entry.partition("=")[0] for entry in after if "=GPU-" in entry}
+    gpu_kinds = {entry.partition("=")[0] for entry in after if "=GPU-" in entry and AMD not in entry}
     assert {f"DOCKER_RESOURCE_{kind.upper()}" for kind in gpu_kinds} <= set(
         config(machine)["swarm-resources"].split(",")
     )
@@ -115,9 +106,9 @@ def test_the_swarm_key_is_mended(machine, before, key, after):
     machine.write(paths.CONFIG, before)
     settle(machine)
     assert config(machine)[key] == after
-    assert machine.read(paths.CONFIG).count(f"{key} =") == 1 and ("# note" in machine.read(paths.CONFIG)) == (
-        "#" in before
-    )
+    mended = machine.read(paths.CONFIG)
+    assert mended.count(f"{key} =") == 1
+    assert mended.count("# note") == before.count("# note")
 
 
 UNIT = "/lib/systemd/system/docker.service"
@@ -139,6 +130,7 @@ STOCK_UNIT = "[Service]\nEnvironmentFile=-/etc/default/docker\nExecStart=/usr/bi
         (paths.DAEMON_JSON, '{"node-generic-resources": ["ssd"]}', ["exactly one '='"]),
         (paths.DAEMON_JSON, '{"hosts": ["tcp://192.0.2.1"]}', [UNIT, "-H"]),
         (paths.DAEMON_JSON, b'{"a": "\xe9"}', ["line 1", "UTF-8"]),
+        (paths.CONFIG, "[swarmhook]\nshare = 0", ["share = '0'"]),
         (paths.CONFIG, "a = 1\nb = [1, 2", ["line 2"]),
         (paths.CONFIG, '[swarmhook]\nunreserved = "never"', ["'never'", '"allow" or "deny"']),
         (paths.CONFIG, "[swarmhook]\nformat = 3", ["upgrade swarmhook"]),
@@ -149,6 +141,8 @@ STOCK_UNIT = "[Service]\nEnvironmentFile=-/etc/default/docker\nExecStart=/usr/bi
         ),
         (DROP_IN, '[Service]\nEnvironment="DOCKER_OPTS=--node-generic-resource gpu=1"', ["--node-generic-resource"]),
         (DROP_IN, "[Service]\nExecStart=\nExecStart=/bin/sh -c 'exec dockerd --label a=b'", ["--label"]),
+        ("/etc/default/docker", 'DOCKER_OPTS="--debug\r\n  --label a=b"\r\n', ["--label"]),
+        ("/etc/systemd/system/service.d/all.conf", "[Service]\nEnvironment=DOCKER_OPTS=--label=a=b", ["--label"]),
     ],
 )
 def test_is_refused_and_nothing_is_written(machine, path, content, words):
@@ -261,6 +255,8 @@ def test_remove_keeps_adopted_kinds_in_a_form_that_works_without_us(machine):
         ("--kind a=b=c", 2, "is not a kind"),
         ("--kind x --by-model", 2, "not more"),
         ("--share 0", 2, "from 1 to 256"),
+        ("--share 6MB", 2, "such as 6GB"),
+        ("--remove --exact", 2, "take no choices"),
         ("--undo --share 2", 2, "take no choices"),
         ("--restart", 2, "--root"),
         ("--exclude 7", 1, "names no GPU"),
@@ -273,9 +269,23 @@ def test_bad_flags(machine, arguments, status, words):
     assert machine.files() == {}
 
 
-@pytest.mark.parametrize(("mib", "largest"), [(15109, 16), (22912, 24), (46068, 48), (11264, 10), (81559, 80)])
-def test_memory_labels_allow_for_what_drivers_hold_back(machine, mib, largest):
-    machine.cards = [gpus.card("NVIDIA X", mib, 0), gpus.card("NVIDIA Y", 99999, 1)]
+@pytest.mark.parametrize(
+    ("name", "mib", "largest"),
+    [
+        ("Tesla T4", 15109, 16),
+        ("NVIDIA L4", 22912, 24),
+        ("NVIDIA L40S", 46068, 48),
+        ("NVIDIA GeForce RTX 2080 Ti", 11264, 10),
+        ("NVIDIA H100 80GB HBM3", 81559, 80),
+        ("NVIDIA H100 NVL", 95830, 80),
+        ("NVIDIA H100 NVL MIG 3g.47gb", 47488, 40),
+        ("NVIDIA H20", 97871, 96),
+        ("NVIDIA H200", 143771, 141),
+        ("NVIDIA B200", 183359, 180),
+    ],
+)
+def test_memory_labels_allow_for_what_drivers_hold_back_and_no_more(machine, name, mib, largest):
+    machine.cards = [gpus.card(name, mib, 0), gpus.card("NVIDIA Y", 275040, 1)]
     machine.configure()
     assert [label for label in machine.daemon["labels"] if "memory" in label][-1].endswith(f"at-least.{largest}gb=true")
 
@@ -285,6 +295,12 @@ def test_labels(node):
     expected = {"gpu.count": "3", "gpu.models": "l4,t4", "gpu.model.t4": "true", "driver": gpus.DRIVER, "cuda": "12.4"}
     assert labels.items() >= {**expected, "cuda.at-least.11": "true", "cuda.at-least.12": "true"}.items()
     assert "cuda.at-least.13" not in labels
+
+
+def test_a_dry_run_shows_the_two_files_and_one_line_for_the_script(machine):
+    lines = machine.configure("--dry-run").stdout.splitlines()
+    assert [line for line in lines if line.startswith("+++")] == [f"+++ {paths.CONFIG}", f"+++ {paths.DAEMON_JSON}"]
+    assert lines[-1].startswith(f"{paths.RUNTIME_FRONT}: a new script") and "+#!/bin/sh" not in lines
 
 
 def test_dry_run_check_and_json_write_nothing(machine):

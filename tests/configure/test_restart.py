@@ -1,98 +1,87 @@
-"""What `configure` does when systemctl or dockerd fail."""
-
-import os
+"""Reloads and restarts, and what is said and refused while one is pending."""
 
 import pytest
 
-from swarmhook.configure import restart
-from swarmhook.configure.options import Options
-from swarmhook.configure.procedure import Procedure
-from swarmhook.engine import client
-from swarmhook.engine.dockerd_flags import PID_FILE
-from swarmhook.nvidia import smi
+from swarmhook.configure.setup import Setup
+from swarmhook.engine import address
 from swarmhook.runtime import paths
 from swarmhook.runtime.errors import SwarmhookError
 
-from ..support import api, gpus
+from ..support import api
+from .helpers import advertise, report
 
-SHOW = ["systemctl", "show", "--property=LoadState,NeedDaemonReload", "docker"]
-RESTART = ["systemctl", "restart", "docker"]
-
-
-class Docker:
-    """A running daemon that reads daemon.json when it is told to."""
-
-    def __init__(self, machine, fp, server):
-        self.machine, self.fp, self.server = machine, fp, server
-        self.validate = [str(machine.bin / "dockerd"), "--validate", fp.any()]
-
-    def take_up(self, _process=None):
-        self.server.replies["/info"] = api.info_after_reading(self.machine.daemon)
-
-    def behave(self, unit="LoadState=loaded\nNeedDaemonReload=no\n"):
-        self.fp.register(SHOW, stdout=unit)
-        self.fp.register(self.validate, occurrences=9)
-        self.fp.register(["systemctl", "reset-failed", "docker"], occurrences=9)
-
-    def configure(self):
-        procedure = Procedure(str(self.machine.root))
-        procedure.plan_install(smi.parse(gpus.smi_csv(self.machine.cards), "gpus"), Options())
-        procedure.write(then_restart=True)
-        return procedure.bring_docker_into_line(), procedure.plan.notes
+UNIT = "/lib/systemd/system/docker.service"
 
 
-@pytest.fixture
-def docker(machine, fp, monkeypatch):
-    monkeypatch.setenv("PATH", machine.env["PATH"])
-    monkeypatch.setattr(restart, "START_SECONDS", 0.1)
-    monkeypatch.setattr(restart, "RELOAD_SECONDS", 0.1)
-    machine.write(paths.DAEMON_JSON, "{}")
-    machine.write(PID_FILE, str(os.getpid()))
-    with api.serve(machine.folder / "docker.sock") as server:
-        yield Docker(machine, fp, server)
+def with_an_older_label(docker):
+    docker.configure()
+    docker.server.replies["/info"]["Labels"].append("swarmhook.cuda=9.0")
 
 
-def test_it_restarts_once_and_only_when_needed(docker, fp):
-    fp.register(RESTART, callback=docker.take_up)
-    for expected in ("restart", "nothing"):
-        docker.behave()
-        assert docker.configure()[0] == expected
-    assert fp.call_count(RESTART) == 1
+def test_it_restarts_once_and_only_when_needed(docker):
+    assert (docker.configure().docker_did, docker.calls[-1]) == ("restart", "restart")
+    assert (docker.configure().docker_did, docker.calls) == ("nothing", [])
 
 
-def test_a_reload_that_does_not_take_is_followed_by_a_restart(docker, fp):
-    docker.behave()
-    resources = [api.named_resource("gpu_l4" if "L4" in c.name else "gpu_t4", c.uuid) for c in docker.machine.cards]
-    docker.server.replies["/info"] = api.info(GenericResources=resources)
-    reload = fp.register(["systemctl", "reload", "docker"])
-    fp.register(RESTART, callback=docker.take_up)
-    assert (docker.configure()[0], reload.call_count()) == ("restart", 1)
+def test_a_reload_of_labels_is_announced_as_a_node_update(docker):
+    with_an_older_label(docker)
+    assert docker.configure().docker_did == "reload"
+    warning, call = docker.calls
+    assert "node update" in warning and call == "reload"
 
 
-@pytest.mark.parametrize(("second_try", "words"), [(0, "Docker is running again"), (1, "does not start without it")])
-def test_a_failed_restart_is_rolled_back(docker, fp, second_try, words):
-    docker.behave()
-    fp.register(RESTART, returncode=1, stderr="Job for docker.service failed.")
-    fp.register(RESTART, returncode=second_try)
-    with pytest.raises(SwarmhookError, match=f"Job for docker.service failed.*rolled back.*{words}"):
+def test_a_reload_that_does_not_take_is_followed_by_a_restart(docker):
+    with_an_older_label(docker)
+    docker.reload = lambda: None
+    assert (docker.configure().docker_did, docker.calls[-2:]) == ("restart", ["reload", "restart"])
+
+
+def test_a_runtime_given_by_flag_is_kept_by_a_restart_in_place_of_a_reload(docker):
+    docker.machine.write(UNIT, "[Service]\nExecStart=dockerd --add-runtime nvidia=/usr/bin/nvidia-container-runtime")
+    with_an_older_label(docker)
+    assert (docker.configure().docker_did, docker.calls) == ("restart", ["restart"])
+    docker.configure(hook=True)
+    assert (docker.machine.daemon["default-runtime"], list(docker.machine.daemon["runtimes"])) == (
+        "nvidia",
+        ["swarmhook"],
+    )
+
+
+def test_it_is_said_beforehand_what_docker_will_need(docker):
+    def foreseen(status):
+        found = report(docker.machine, "--dry-run", "--fail-if-pending", status=status)
+        return found["docker_needs"], found["node_update"], found["restart_needed"]
+
+    assert foreseen(1) == ("restart", False, True)
+    docker.machine.configure()
+    docker.machine.configure("--check")
+    assert foreseen(1) == ("restart", False, True)
+    docker.start()
+    assert foreseen(0) == ("nothing", False, False)
+    with_an_older_label(docker)
+    assert foreseen(1) == ("reload", True, True)
+    assert "by a reload" in docker.machine.configure().stderr
+    docker.server.replies["/info"] = b"not json"
+    assert foreseen(1) == (None, False, False)
+
+
+def test_a_daemon_that_does_not_answer_is_not_restarted_for_nothing(docker):
+    docker.configure()
+    docker.server.replies["/info"] = b"not json"
+    with pytest.raises(SwarmhookError, match="left alone"):
         docker.configure()
-    assert docker.machine.files() == {paths.DAEMON_JSON: b"{}"}
+    assert docker.calls == []
 
 
-def test_a_daemon_that_never_answers_is_rolled_back(docker, fp, monkeypatch):
-    docker.behave()
-    monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.2)
-    fp.register(RESTART, callback=lambda _: docker.server.replies.update({"/info": None}))
-    fp.register(RESTART, callback=docker.take_up)
-    with pytest.raises(SwarmhookError, match=r"did not answer.*running again"):
-        docker.configure()
-    assert docker.machine.daemon == {}
+def test_a_daemon_that_we_have_no_address_for_keeps_a_good_change(docker, monkeypatch):
+    monkeypatch.delenv("DOCKER_HOST")
+    monkeypatch.setattr(address, "of_local_daemon", lambda _root: None)
+    assert docker.configure().docker_did == "restart" and docker.machine.resources
 
 
-def test_a_change_that_did_not_take_is_reported(docker, fp):
-    docker.behave()
-    fp.register(RESTART)
-    with pytest.raises(SwarmhookError, match="did not take up node-generic-resources"):
+def test_a_change_that_did_not_take_is_reported(docker):
+    docker.start = lambda: None
+    with pytest.raises(SwarmhookError, match=r"did not take up the change: daemon\.json advertises gpu_l4="):
         docker.configure()
 
 
@@ -101,36 +90,94 @@ def test_a_change_that_did_not_take_is_reported(docker, fp):
     [("LoadState=loaded\nNeedDaemonReload=yes\n", "daemon-reload"), ("LoadState=not-found", "own way")],
 )
 def test_a_restart_that_cannot_work_is_refused_before_writing(docker, unit, words):
-    docker.behave(unit)
+    docker.unit = unit
     with pytest.raises(SwarmhookError, match=words):
         docker.configure()
     assert docker.machine.files() == {paths.DAEMON_JSON: b"{}"}
 
 
-def test_dockerds_objection_stops_the_write(docker, fp):
-    fp.register(docker.validate, returncode=1, stderr="unknown directive: colour")
-    docker.behave()
-    with pytest.raises(SwarmhookError, match=r"dockerd rejects .*unknown directive: colour"):
+def test_dockerds_objection_stops_the_write(docker):
+    docker.machine.install("dockerd", '#!/bin/sh\nif grep -q gpu "$3"; then echo "$3: bad colour" >&2; exit 1; fi\n')
+    with pytest.raises(SwarmhookError, match=r"dockerd rejects .*daemon.json: bad colour"):
         docker.configure()
     assert docker.machine.daemon == {}
 
 
-def test_a_dockerd_that_cannot_validate_only_earns_a_warning(docker, fp):
-    fp.register(docker.validate, returncode=125, stderr="unknown flag: --validate", occurrences=2)
-    docker.behave()
-    fp.register(RESTART, callback=docker.take_up)
-    took, notes = docker.configure()
-    assert (took, notes[-1]) == ("restart", "dockerd could not validate the new daemon.json (unknown flag: --validate)")
+def test_a_dockerd_that_cannot_validate_only_earns_a_warning(docker):
+    docker.machine.install("dockerd", "#!/bin/sh\necho 'unknown flag: --validate' >&2; exit 125\n")
+    docker.configure()
+    assert docker.calls[-2:] == ["dockerd could not validate the new daemon.json (unknown flag: --validate)", "restart"]
 
 
-@pytest.mark.parametrize("info", [{"DockerRootDir": "/var/snap/docker/common"}, {"SecurityOptions": ["name=rootless"]}])
-def test_a_running_snap_or_rootless_daemon_is_refused(docker, info):
+@pytest.mark.parametrize(
+    ("info", "word"),
+    [({"DockerRootDir": "/var/snap/docker/common"}, "snap"), ({"SecurityOptions": ["name=rootless"]}, "rootless")],
+)
+def test_a_running_snap_or_rootless_daemon_is_refused(docker, info, word):
     docker.server.replies["/info"] = api.info(**info)
-    with pytest.raises(SwarmhookError, match=r"snap|rootless"):
+    with pytest.raises(SwarmhookError, match=word):
         docker.configure()
 
 
 def test_a_stopped_daemons_socket_is_not_touched(docker):
-    docker.machine.path(PID_FILE).unlink()
-    Procedure(str(docker.machine.root))
+    docker.stop()
+    Setup(str(docker.machine.root))
     assert docker.server.calls == []
+
+
+@pytest.mark.parametrize(
+    ("running", "change", "words"),
+    [
+        ("--hook", "--no-hook", "nothing would limit tasks"),
+        ("--hook", "--undo", "nothing would limit tasks"),
+        ("--counts", "--share 2", "how much of a GPU one gpu_t4 is"),
+        ("--counts --share 2", "--no-counts --share gpu_l4=4", "how much of a GPU one gpu_l4 is"),
+        ("--share 6GB", "--share 1GB", "how much of a GPU"),
+        ("", "--share 6GB", "how much of a GPU"),
+    ],
+)
+def test_what_is_unsafe_until_the_restart_is_not_written_under_a_running_daemon(docker, running, change, words):
+    machine = docker.machine
+    machine.configure()
+    machine.configure(*running.split())  # Docker has yet to take up any of it
+    docker.start()
+    before = machine.files()
+    error = machine.configure(*change.split(), status=1).stderr
+    assert words in error and "add --restart" in error and machine.files() == before
+    docker.stop()
+    machine.configure(*change.split())
+
+
+@pytest.mark.parametrize("flags", ["--share 2", "--counts", "--counts --share 2", "--kind gpu_6gb --share gpu_6gb=6GB"])
+def test_what_is_safe_until_the_restart_is_written(docker, flags):
+    docker.configure()
+    assert "Docker must be restarted" in docker.machine.configure(*flags.split()).stderr
+
+
+def test_a_count_made_by_hand_can_be_shared_before_the_restart(docker):
+    advertise(docker.machine, "gpu=6")
+    docker.start()
+    docker.machine.configure()
+    docker.machine.configure("--share", "2")
+    assert len(docker.machine.resources) == 6
+
+
+@pytest.mark.parametrize("counts", [False, True])
+@pytest.mark.parametrize("gpu", ["1", "2"])
+def test_an_exclusion_advises_no_restart(docker, counts, gpu):
+    docker.configure(counts=counts)
+    said = docker.machine.configure("--exclude", gpu).stderr
+    assert f"Excluding GPU {gpu} (" in said and "from the next container on, with no restart" in said
+    for words in (said, docker.machine.configure().stderr):
+        assert "Docker can keep running" in words and "--restart" not in words
+    assert "must be restarted" in docker.machine.configure("--kind", "0=other").stderr
+
+
+@pytest.mark.parametrize("counts", [False, True])
+def test_a_card_that_is_gone_advises_no_restart_and_a_new_one_does(docker, counts):
+    docker.configure(counts=counts)
+    gone = docker.machine.cards.pop(1)
+    assert "Docker can keep running" in docker.machine.configure().stderr
+    docker.start()
+    docker.machine.cards.append(gone)
+    assert "must be restarted" in docker.machine.configure().stderr

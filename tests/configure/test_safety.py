@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,8 @@ from swarmhook.configure.plan import Change
 from swarmhook.runtime import paths
 from swarmhook.runtime.errors import SwarmhookError
 
-from ..support import gpus
+from ..support import api, gpus
+from ..support.dockerd import running_dockerd
 from ..support.machine import SCRIPTS, Machine
 
 CARDS = [gpus.t4(0), gpus.t4(1), gpus.l4(2)]
@@ -117,6 +119,19 @@ def test_mode_and_symlinks_stay(machine):
     assert machine.path(paths.BACKUPS).stat().st_mode & 0o777 == 0o700
 
 
+def test_the_owner_stays(machine, monkeypatch):
+    machine.write(paths.DAEMON_JSON, "{}")
+    if os.geteuid() == 0:
+        os.chown(machine.path(paths.DAEMON_JSON), 12, 34)
+    before = machine.path(paths.DAEMON_JSON).stat()
+    owners, fchown = [], os.fchown
+    monkeypatch.setattr(os, "fchown", lambda file, *owner: (owners.append(owner), fchown(file, *owner)))
+    machine.configure()
+    after = machine.path(paths.DAEMON_JSON).stat()
+    assert owners == [(before.st_uid, before.st_gid)] == [(after.st_uid, after.st_gid)]
+    assert after.st_ino != before.st_ino
+
+
 def test_a_link_out_of_the_root_is_not_followed(machine):
     (machine.folder / "outside.json").write_text("{}")
     machine.path("/etc/docker").mkdir(parents=True)
@@ -146,33 +161,35 @@ def test_concurrent_runs_lose_no_choice(node):
     assert sorted(node.resources) == [f"k{index}={card.uuid}" for index, card in enumerate(node.cards)]
 
 
-def test_undo_steps_back_and_refuses_after_an_edit(tmp_path):
-    machine = hand_made(tmp_path)
-    states = [machine.files()]
-    for arguments in ([], ["--share", "2"], ["--remove"]):
-        machine.configure(*arguments)
-        states.append(machine.files())
+def test_remove_keeps_the_runtime_for_containers_but_not_for_tasks(machine):
+    def container(name, labels):
+        machine.write(f"/srv/docker/containers/{name}/hostconfig.json", '{"Runtime":"swarmhook"}')
+        config = {"Name": f"/{name}", "Config": {"Labels": labels}}
+        machine.write(f"/srv/docker/containers/{name}/config.v2.json", json.dumps(config))
 
-    machine.edit_config(bottom="# an edit")
-    assert f"{paths.CONFIG} has been edited" in machine.configure("--undo", status=1).stderr
-    machine.write(paths.CONFIG, states[-1][paths.CONFIG])
-    for expected in reversed(states[:-1]):
-        machine.configure("--undo")
-        assert machine.files() == expected
-    assert "nothing to undo" in machine.configure("--undo", status=1).stderr
-
-
-def test_undo_keeps_the_script_that_containers_still_call(machine):
+    machine.write(paths.DAEMON_JSON, '{"data-root": "/srv/docker"}')
     machine.configure()
-    machine.write("/var/lib/docker/containers/abc/hostconfig.json", '{"Runtime":"swarmhook"}')
-    assert "stays" in machine.configure("--undo").stderr
-    assert list(machine.files()) == [paths.RUNTIME_FRONT]
+    container("task", {"com.docker.swarm.task.id": "1"})
+    container("web", None)
+    assert "created under it (web)" in machine.configure("--remove").stderr
+    assert list(machine.daemon["runtimes"]) == ["swarmhook"] and "default-runtime" not in machine.daemon
+
+    shutil.rmtree(machine.path("/srv/docker/containers/web"))
+    machine.configure("--remove")
+    assert "runtimes" not in machine.daemon and machine.path(paths.RUNTIME_FRONT).exists()
 
 
-def test_only_the_latest_backups_are_kept(machine):
-    for slots in range(2, backups.KEPT + 5):
-        machine.configure("--share", slots)
-    assert len(list(machine.path(paths.BACKUPS).iterdir())) == backups.KEPT
+@pytest.mark.parametrize("verb", ["--remove", "--undo"])
+@pytest.mark.parametrize("answers", [True, False])
+def test_the_script_stays_under_a_running_daemon_whatever_its_pid_file(machine, verb, answers):
+    machine.write(paths.DAEMON_JSON, '{"pidfile": "/run/engine.pid"}')
+    machine.configure()
+    info = api.info_after_reading(machine.daemon) if answers else b"not json"
+    with running_dockerd(machine, pid_file="/run/engine.pid"), api.serve(machine.folder / "docker.sock", info=info):
+        assert f"{paths.RUNTIME_FRONT} stays" in machine.configure(verb).stderr
+    assert machine.create().went_to == "runc"
+    machine.configure("--remove")
+    assert not machine.path(paths.RUNTIME_FRONT).exists()
 
 
 def test_code_that_another_user_can_write_is_noticed(tmp_path):
@@ -200,7 +217,17 @@ _GPU_ENTRIES = st.lists(
     indent=st.sampled_from([None, 0, 2, "\t"]),
     newline=st.sampled_from(["\n", "\r\n"]),
     mark=st.sampled_from(["", "\ufeff"]),
-    flags=st.sampled_from(["", "--by-model", "--hook", "--share 3 --exclude 2", "--kind all --kind 1=one"]),
+    flags=st.sampled_from(
+        [
+            "",
+            "--by-model",
+            "--hook",
+            "--share 3 --exclude 2",
+            "--kind all --kind 1=one",
+            "--counts --by-model",
+            "--exact",
+        ]
+    ),
 )
 def test_any_valid_files_are_kept_settled_and_restored(other_json, other_toml, entries, indent, newline, mark, flags):
     resources = ["ssd=2", *map("=".join, entries)]

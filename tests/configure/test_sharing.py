@@ -1,0 +1,116 @@
+"""--share, by number and by size, and --limit-memory."""
+
+from collections import Counter
+
+import pytest
+
+from swarmhook.runtime import ids
+
+from ..support import gpus
+from .helpers import advertise, config, report, settle, under
+
+T4, RTX4090 = gpus.t4(0), gpus.card("NVIDIA GeForce RTX 4090", 24564, 1)
+A, B, L4 = T4.uuid, gpus.t4(1).uuid, gpus.l4(2).uuid
+
+
+def slots(machine):
+    return {kind: dict(Counter(map(ids.gpu_of, units))) for kind, units in report(machine, "--check")["kinds"].items()}
+
+
+def test_each_card_gets_as_many_slots_as_fit(machine):
+    machine.cards = [T4, RTX4090]
+    said = settle(machine, "--kind", "gpu_6gb", "--share", "6GB")
+    big = RTX4090.uuid
+    assert machine.resources == under("gpu_6gb", f"{A}::0", f"{big}::0", f"{A}::1", f"{big}::1", f"{big}::2")
+    assert "5 slots of 6GB in all" in said and "slots of 5.9GB would make it 4" in said and "make it 3" not in said
+    settle(machine, "--counts")
+    assert machine.resources == ["gpu_6gb=5"]
+    settle(machine, "--share", "1")
+    assert machine.resources == ["gpu_6gb=2"]
+
+
+def test_a_size_for_one_kind_and_a_card_with_one_slot(machine):
+    settle(machine, "--share", "gpu_l4=20 gb")
+    assert machine.resources == [*under("gpu_t4", A, B), f"gpu_l4={L4}::0"]
+    assert config(machine)["swarmhook"]["shares"] == {"gpu_l4": "20GB"}
+
+
+@pytest.mark.parametrize("form", ["--counts", "--no-counts"])
+def test_a_card_that_is_too_small_gets_none_and_keeps_its_kind(machine, form):
+    advertise(machine, *under("work", A, L4), f"other={B}")
+    assert "GPU 0 (Tesla T4) gets no slot of 20GB, since it has only 15360 MiB" in settle(
+        machine, form, "--share", "work=20GB"
+    )
+    assert slots(machine) == {"work": {L4: 1}, "other": {B: 1}}
+    settle(machine, "--share", "work=10GB")
+    assert slots(machine) == {"work": {A: 1, L4: 2}, "other": {B: 1}}
+
+
+def test_a_card_of_unknown_size_gets_none(machine):
+    listing = f"GPU 0: NVIDIA GB10 (UUID: {A})\n"
+    said = machine.cli("configure", "--share", "6GB", "--gpus-from", "-", input=listing).stderr
+    assert "GPU 0 (NVIDIA GB10) gets no slot of 6GB, since its memory is unknown" in said and machine.resources == []
+
+
+@pytest.mark.parametrize(("form", "entries"), [("--counts", 1), ("--no-counts", 8 * 140)])
+def test_eight_large_cards_in_slots_of_one_gb(driver, form, entries):
+    driver.plug([gpus.card("NVIDIA H200", 143771, minor) for minor in range(8)])
+    driver.configure(form, "--share", "1GB")
+    assert len(driver.resources) == entries and set(slots(driver)["gpu_h200"].values()) == {140}
+    assert len(driver.create("DOCKER_RESOURCE_GPU_H200=100").visible) == 1
+
+
+def test_more_slots_than_daemon_json_can_hold_are_refused(machine):
+    machine.cards = [gpus.t4(minor) for minor in range(80)]
+    assert "--counts" in machine.configure("--share", "256", status=1).stderr and machine.files() == {}
+
+
+@pytest.mark.parametrize("form", ["--counts", "--no-counts"])
+@pytest.mark.parametrize(("share", "each"), [("4", 4), ("5GB", 3)])
+def test_sharing_follows_the_cards_to_another_kind(machine, form, share, each):
+    machine.configure(form, "--share", f"gpu_t4={share}")
+    settle(machine, "--kind", "gpu_t4=small")
+    assert slots(machine) == {"gpu_l4": {L4: 1}, "small": {A: each, B: each}}
+    machine.configure("--share", "small=2")
+    settle(machine, "--by-model")
+    assert slots(machine) == {"gpu_l4": {L4: 1}, "gpu_t4": {A: 2, B: 2}}
+
+
+def test_slots_made_by_hand_follow_too(machine):
+    advertise(machine, *under("gpu_l4", f"{L4}::0", f"{L4}::1"))
+    settle(machine, "--kind", "gpu_l4=big")
+    assert slots(machine)["big"] == {L4: 2}
+
+
+@pytest.mark.parametrize(("flags", "kind"), [("--kind gpu", "gpu"), ("--kind 0=gpu_l4", "gpu_l4")])
+def test_sharing_that_cannot_follow_is_said_to_end(machine, flags, kind):
+    machine.configure("--share", "gpu_t4=4")
+    assert f"shared under gpu_t4 are whole under {kind}; use --share {kind}=4" in settle(machine, *flags.split())
+
+
+@pytest.fixture
+def enforcing(driver):
+    driver.plug(driver.cards, driver="615.10")
+    driver.write("/sys/fs/cgroup/cgroup.controllers", "")
+    driver.install("nvidia-cdi-hook", "#!/bin/sh\necho apply-cuda-memory-limits\n")
+    return driver
+
+
+def test_limits_are_chosen_and_taken_back(enforcing):
+    assert "no kind has any" in enforcing.configure("--limit-memory").stderr
+    assert "slots do not limit memory" not in enforcing.configure("--share", "6GB").stderr
+    assert config(enforcing)["swarmhook"]["limit-memory"] is True
+    assert "slots do not limit memory" in enforcing.configure("--no-limit-memory").stderr
+    assert "limit-memory" not in config(enforcing)["swarmhook"]
+
+
+def test_limits_that_the_node_cannot_enforce_are_refused_with_every_reason(machine):
+    error = machine.configure("--share", "6GB", "--limit-memory", status=1).stderr
+    assert all(words in error for words in ("driver 615", "cgroup v2", "nvidia-cdi-hook")) and machine.files() == {}
+
+
+def test_a_node_that_can_no_longer_enforce_limits_is_still_configured(enforcing):
+    enforcing.configure("--share", "6GB", "--limit-memory")
+    assert "--hook" in enforcing.configure("--hook", status=1).stderr
+    enforcing.plug(enforcing.cards)
+    assert "memory can no longer be limited" in enforcing.configure().stderr
