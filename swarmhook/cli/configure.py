@@ -220,6 +220,10 @@ def _about_docker(outcome: Outcome) -> list[str]:
             "Docker can keep running. Until it next starts, swarm still counts the GPUs that were taken out,",
             "and a task that it places on one gets a free GPU of the same kind, or is refused if there is none.",
         ]
+    if outcome.plan.changes and not outcome.written:
+        if outcome.docker_needs == "reload":
+            return ["Docker would take this up by a reload, with no restart."]
+        return ["Docker would have to be restarted to take this up, which stops this node's tasks."]
     is_install = outcome.plan.inventory is not None
     if outcome.docker_needs == "reload":
         command = "swarmhook configure --restart" if is_install else "systemctl reload docker"

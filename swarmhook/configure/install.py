@@ -226,8 +226,6 @@ def _check_memory_limits(setup: Setup, inventory: Inventory, config: Settings, f
         return []
     obstacles = enforcement.obstacles(setup.root, inventory, config, setup.info)
     if obstacles and (flags.limit_memory or flags.hook):
-        raise SwarmhookError(
-            f"this node cannot enforce --limit-memory: {'; '.join(problem.message for problem in obstacles)}",
-            f"{', '.join(problem.fix for problem in obstacles)}, or use --no-limit-memory",
-        )
+        reasons = "; ".join(f"{problem.message} ({problem.fix})" for problem in obstacles)
+        raise SwarmhookError(f"this node cannot enforce --limit-memory: {reasons}", "or go without: --no-limit-memory")
     return [f"memory can no longer be limited: {problem}, or use --no-limit-memory" for problem in obstacles]

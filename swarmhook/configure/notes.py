@@ -92,7 +92,7 @@ def _mixed_kinds(change: Transition) -> Iterator[str]:
 
 def _sharing(change: Transition) -> Iterator[str]:
     for name, kind in change.layout.items():
-        was_just_chosen = change.choices.share_of(name) not in (None, change.old.share_of(name))
+        was_just_chosen = change.choices.share_of(name) != change.old.share_of(name)
         if kind.share != WHOLE or was_just_chosen:
             continue
         earlier_kinds = {earlier for gpu in kind.gpus for earlier in change.hardware.kinds_of(gpu)}

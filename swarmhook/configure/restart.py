@@ -41,7 +41,7 @@ def try_reload(root: str, has_taken_up: Callable[[client.Info], bool]) -> bool:
 
 def restart(root: str) -> client.Info | None:
     """What the new daemon says of itself. None if it has no address that we can use, so systemd's word must do."""
-    _systemctl("reset-failed", "docker")  # or systemd's start limit would refuse a second try
+    _systemctl("reset-failed", systemd.SERVICE, systemd.SOCKET)  # or systemd's start limit would refuse a second try
     done = _systemctl("restart", "docker")
     if done.returncode:
         first_line = done.stderr.strip().partition("\n")[0]

@@ -298,7 +298,9 @@ def test_labels(node):
 
 
 def test_a_dry_run_shows_the_two_files_and_one_line_for_the_script(machine):
-    lines = machine.configure("--dry-run").stdout.splitlines()
+    shown = machine.configure("--dry-run", "--counts")
+    assert "would have to be restarted" in shown.stderr and "sudo" not in shown.stderr
+    lines = shown.stdout.splitlines()
     assert [line for line in lines if line.startswith("+++")] == [f"+++ {paths.CONFIG}", f"+++ {paths.DAEMON_JSON}"]
     assert lines[-1].startswith(f"{paths.RUNTIME_FRONT}: a new script") and "+#!/bin/sh" not in lines
 

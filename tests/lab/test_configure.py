@@ -59,7 +59,6 @@ def test_resources_that_stop_dockerd_are_repaired(lab):
     (a,) = lab.nodes(None, a=[T4, L4])
     a.edit_daemon_json(node_generic_resources=["NVIDIA-GPU=1", "NVIDIA-GPU=2"])
     assert a.attempt("systemctl start docker").returncode
-    wait_for(lambda: not a.attempt("systemctl is-failed docker").returncode, "systemd to give up on Docker")
     assert "NVIDIA-GPU=2, which names no GPU" in a.attempt("swarmhook configure --restart").stderr
     offered = json.loads(a.run("docker info -f '{{json .GenericResources}}'"))
     assert {item["NamedResourceSpec"]["Value"] for item in offered} == {T4.uuid, L4.uuid}
@@ -85,8 +84,8 @@ def test_when_docker_does_not_come_up_the_change_is_rolled_back(lab):
     )
     a.run("chmod +x /usr/bin/dockerd")
     done = a.attempt("swarmhook configure --restart")
-    assert done.returncode == 1 and "rolled back, and Docker is running again" in done.stderr
-    assert a.run("ls /etc/docker /etc/nvidia-container-runtime | grep -c '[.]' || true") == "0"
+    assert done.returncode == 1 and "Docker is running again, after rolling back earlier changes" in done.stderr
+    assert json.loads(a.read(paths.DAEMON_JSON)) == {} and "share = 2" in a.read(paths.CONFIG)
     assert a.run("docker run --rm plain echo fine") == "fine"
 
 
