@@ -25,14 +25,16 @@ def sync(image: str | None, remove: bool) -> None:
     """
     if remove and image is not None:
         raise click.UsageError("--image and --remove cannot be used together")
-    if image is not None and not image.strip():
+    if image is not None:
+        image = image.strip()
+    if image == "":
         raise click.BadParameter("the name is empty", param_hint="--image")
     with client.connect() as api:
         state.require_manager(api.info())
         if remove:
             output.show(_removal_lines(swarm_sync.remove_all(api)))
             return
-        outcome = swarm_sync.run(api, image and image.strip(), relay.START_SECONDS)
+        outcome = swarm_sync.run(api, image, relay.START_SECONDS)
     output.show(_lines(outcome))
     for problem in _unheard(outcome):
         output.tell(str(problem), "warning: ")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from swarmhook.engine.resources import names_gpus
 from swarmhook.runtime import ids
 
 from .state import Node, Swarm, Task
@@ -104,7 +103,7 @@ def _withheld(node: Node) -> Iterator[Withheld]:
 
 
 def _wants_gpus(swarm: Swarm, task: Task) -> bool:
-    return any(kind in swarm.gpu_kinds or names_gpus(kind, []) for kind in task.service.wants)
+    return any(kind in swarm.gpu_kinds or ids.names_gpus(kind, []) for kind in task.service.wants)
 
 
 def _double_bookings(node: Node) -> Iterator[DoubleBooking]:

@@ -25,13 +25,14 @@ class Danger:
 def find(swarm: Swarm) -> list[Danger]:
     dangers = list(_old_managers(swarm))
     with_finished = enforcer.counts_finished_jobs(swarm)
+    unfinished = {task.service.name for task in swarm.tasks if task.is_wanted and not task.has_ended}
     for node in swarm.nodes:
         if not node.gpu_kinds:
             continue
         clashes = enforcer.clashes(node, [*node.tasks, *node.own_tasks], with_finished=with_finished)
         dangers += [_double_booking(node, clash) for clash in clashes if _is_double_booking(node, clash)]
         if by_jobs := [clash for clash in clashes if _is_of_a_finished_job(node, clash)]:
-            dangers.append(_finished_jobs(swarm, node, by_jobs))
+            dangers.append(_finished_jobs(node, by_jobs, unfinished))
     return dangers
 
 
@@ -66,7 +67,8 @@ def _double_booking(node: Node, clash: Clash) -> Danger:
     return Danger("double-booking", node.name, [clash.task.name], Problem(message, fix))
 
 
-def _finished_jobs(swarm: Swarm, node: Node, clashes: list[Clash]) -> Danger:
+def _finished_jobs(node: Node, clashes: list[Clash], unfinished: set[str]) -> Danger:
+    """`unfinished` names the services that have a task running or waiting."""
     involved = [task for clash in clashes for task in (clash.task, *clash.rivals)]
     jobs = sorted({task.service.name for task in involved if task.has_ended})
     stopping = [clash for clash in clashes if not clash.task.has_ended]
@@ -82,7 +84,6 @@ def _finished_jobs(swarm: Swarm, node: Node, clashes: list[Clash]) -> Danger:
     )
     # Other finished jobs would take these ones' place in the clash, so the command names them all.
     finished = sorted({task.service.name for task in node.tasks if _is_still_counted(task)})
-    unfinished = {task.service.name for task in swarm.tasks if task.is_wanted and not task.has_ended}
     removal = f"'docker service rm {' '.join(finished)}'"
     if busy := [job for job in finished if job in unfinished]:
         fix = f"{_pause(node)} while {listed(busy)} still has work to do, and then run {removal}"

@@ -7,16 +7,13 @@ rejects a task for which too little is left. Pure.
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
-from .state import Node, Swarm, Task, amount, dig
+from .state import MEASURES, Node, Swarm, Task, amount
 
 # The releases of Docker that put each fault of that pass right.
 UUIDS_WORK_FROM = "23.0.2"
 COUNTS_WORK_FROM = "25.0.3"
 FORGETS_FINISHED_JOBS_FROM = "29.6"
-
-_MEASURES: dict[Literal["NanoCPUs", "MemoryBytes"], str] = {"MemoryBytes": "memory", "NanoCPUs": "CPU"}
 
 
 @dataclass
@@ -65,7 +62,7 @@ class _Account:
     """What is left of a node, and who took the rest."""
 
     def __init__(self, node: Node) -> None:
-        self._left = {key: dig(node.raw, "Description", "Resources", key) or 0 for key in _MEASURES}
+        self._left = {key: node.size(key) for key in MEASURES}
         self._left_by_kind = {kind: node.total(kind) for kind in node.offers if node.is_counted(kind)}
         self._units_taken: set[tuple[str, str]] = set()
         self._takers: dict[str, list[Task]] = {}
@@ -74,7 +71,7 @@ class _Account:
         return list(self._takers.get(what, ()))
 
     def lacking_measure(self, task: Task) -> str:
-        return next((name for key, name in _MEASURES.items() if task.reserved(key) > self._left[key]), "")
+        return next((name for key, name in MEASURES.items() if task.reserved(key) > self._left[key]), "")
 
     def lacking_resource(self, task: Task) -> str:
         for kind, values in task.assigned.items():
@@ -87,7 +84,7 @@ class _Account:
 
     def take(self, task: Task) -> None:
         taken = []
-        for key, name in _MEASURES.items():
+        for key, name in MEASURES.items():
             if task.reserved(key):
                 self._left[key] -= task.reserved(key)
                 taken.append(name)

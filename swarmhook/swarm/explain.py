@@ -10,8 +10,6 @@ from .obstacles import Obstacles, describe_state
 from .reports import Report
 from .state import Node, Service, Swarm, Task, dig, nearest
 
-__all__ = ["REASONS", "Explanation", "Rejection", "Verdict", "explain", "find_service"]
-
 _MOST_FIXES = 3
 
 

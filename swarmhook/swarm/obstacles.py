@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cache, cached_property
-from typing import Literal
 
 from swarmhook.runtime import ids
 from swarmhook.runtime.errors import listed
@@ -10,10 +9,9 @@ from swarmhook.runtime.errors import listed
 from . import constraints, sizes
 from .causes import Cause, cause, reserve_command, update_command
 from .reports import Card, Report
-from .state import Node, Service, Swarm, Task, dig, nearest
+from .state import MEASURES, Node, Service, Swarm, Task, dig, nearest
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_MEASURES: dict[Literal["NanoCPUs", "MemoryBytes"], str] = {"NanoCPUs": "CPU", "MemoryBytes": "memory"}
 
 
 class Obstacles:
@@ -112,28 +110,34 @@ class Obstacles:
         report = self._reports.get(node.id)
         for kind, number in self._service.wants.items():
             cards = sizes.on(report, kind) if report else None
-            if not cards or not cards.capacities or number <= max(cards.free):
+            if not cards or not cards.capacities:
                 continue
             largest = max(cards.capacities)
+            most_free = max(cards.free.values())
             if number > largest:
-                fix = f"A task's slots lie on one card, and the largest on {node.name} has {largest} of {kind}"
-                fix += f": {reserve_command(self._service, kind, kind, largest)}"
-            elif number <= sum(cards.free):
-                fix = f"Swarm counts the slots of all {node.name}'s cards together, but a task's must lie on one. "
-                fix += f"Reserve at most {max(cards.free)} of {kind}, or stop a task there to make room."
+                command = reserve_command(self._service, kind, kind, largest)
+                fix = f"A task's slots lie on one card, and the largest on {node.name} has {largest}: {command}"
+            elif most_free < number <= sum(cards.free.values()):
+                fix = (
+                    f"Swarm counts the slots of all {node.name}'s cards together, but a task's must lie on one. "
+                    f"Reserve at most {most_free} of {kind}, or stop a task there to make room."
+                )
             else:
-                continue  # the node is simply full, which swarm knows too
-            free = listed([cards.gigabytes(slots) for slots in sorted(cards.free, reverse=True)], 8)
-            message = f"{kind}={number} ({cards.gigabytes(number)}) fits no single card; its cards have {free} free"
+                continue  # it fits, or the node is simply full, which swarm knows too
+            free = [f"{cards.gigabytes(slots)} on GPU {index}" for index, slots in cards.free.items() if slots]
+            message = (
+                f"{kind}={number} asks for {cards.gigabytes(number)}, which fits on no single card: "
+                f"it has {listed(free, 16) or 'nothing'} free"
+            )
             yield cause("no-single-card", message, fix)
 
     def _other_limits(self, node: Node) -> Iterator[Cause]:
         present = [task for task in node.tasks if task.is_holding]
-        for key, what in _MEASURES.items():
+        for key, what in MEASURES.items():
             wanted = dig(self._service.template, "Resources", "Reservations", key)
             if not wanted:
                 continue
-            left = (dig(node.raw, "Description", "Resources", key) or 0) - sum(task.reserved(key) for task in present)
+            left = node.size(key) - sum(task.reserved(key) for task in present)
             if wanted <= left:
                 continue
             if predecessor := next(filter(self._is_predecessor, present), None):

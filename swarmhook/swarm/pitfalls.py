@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from swarmhook.engine.client import LABEL_PREFIX
 from swarmhook.nvidia.kinds import PREFIX
 from swarmhook.runtime.errors import listed
 
@@ -11,8 +10,8 @@ from .causes import reserve_command
 from .reports import Report
 from .state import Node, Service, Swarm
 
-_MODEL_KEY = f"engine.labels.{LABEL_PREFIX}gpu.model."
-_MODELS_KEY = f"engine.labels.{LABEL_PREFIX}gpu.models"
+_MODEL_KEY = "engine.labels.swarmhook.gpu.model."
+_MODELS_KEY = "engine.labels.swarmhook.gpu.models"
 
 
 def advice_on(swarm: Swarm, service: Service, reports: dict[str, Report]) -> Iterator[str]:

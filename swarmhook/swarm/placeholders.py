@@ -8,7 +8,6 @@ import math
 import re
 import zlib
 from dataclasses import dataclass, field
-from itertools import count
 
 from swarmhook.runtime import ids
 from swarmhook.runtime.errors import Problem, counted, listed
@@ -244,4 +243,7 @@ def _unused_name(node: Node, kind: str, size: int, taken: set[str]) -> str:
     words = [re.sub("[^A-Za-z0-9_]+", "-", word)[:12] for word in (node.name, kind)]
     checksum = zlib.crc32(f"{node.id} {kind}".encode(errors="replace"))
     stem = f"{services.NAME_PREFIX}hold-{'-'.join(words)}-{checksum:08x}-x{size}"
-    return next(name for number in count(1) if (name := f"{stem}-{number}") not in taken)
+    number = 1
+    while f"{stem}-{number}" in taken:
+        number += 1
+    return f"{stem}-{number}"

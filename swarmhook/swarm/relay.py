@@ -85,8 +85,8 @@ def specification(image: str, constraints: list[str]) -> Json:
 
 
 def _is_left_out(node: Node) -> bool:
-    """A worker without GPUs seldom has the folder, and swarm would try to mount it there for ever."""
-    return not (node.gpu_kinds or node.is_manager or any(task.is_running for task in _relay_tasks(node)))
+    """A worker that advertises nothing seldom has the folder, and swarm would try to mount it there for ever."""
+    return not (node.offers or node.is_manager or any(task.is_running for task in _relay_tasks(node)))
 
 
 def constraints_for(swarm: Swarm) -> list[str]:

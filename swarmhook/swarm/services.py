@@ -109,7 +109,7 @@ def _check(response: "requests.Response", purpose: str) -> None:
 
 def complaint_in(response: "requests.Response") -> str:
     try:
-        return brief(str(response.json()["message"]), 300)
+        return brief(str(response.json()["message"]).rpartition(" desc = ")[2], 300)  # without gRPC's preamble
     except (ValueError, KeyError, TypeError):
         return brief(response.text, 300)
 

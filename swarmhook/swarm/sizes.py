@@ -10,7 +10,7 @@ from .reports import Card, Report
 class Sizes:
     slot_mib: int
     capacities: list[int]  # the slots of each card in service
-    free: list[int]  # those of them that no container has leased
+    free: dict[str, int]  # those that no container has leased, by the card's index
 
     def gigabytes(self, slots: int) -> str:
         return f"{slots * self.slot_mib / 1024:g} GB"
@@ -20,12 +20,16 @@ def _cards_by_size(report: Report, kind: str) -> list[Card]:
     return [card for card in report.cards if kind in card.kinds and card.slot_mib]
 
 
+def _free_slots(card: Card) -> int:
+    return max(card.slots - sum(holder.slots for holder in card.holders), 0)
+
+
 def on(report: Report, kind: str) -> Sizes | None:
     cards = _cards_by_size(report, kind)
     if not cards:
         return None
     in_service = [card for card in cards if card.state == "ready"]
-    free = [max(card.slots - sum(holder.slots for holder in card.holders), 0) for card in in_service]
+    free = {card.index or card.uuid: _free_slots(card) for card in in_service}
     return Sizes(cards[0].slot_mib, [card.slots for card in in_service], free)
 
 

@@ -22,6 +22,11 @@ ROLE_LABEL = "swarmhook.role"
 Role = Literal["relay", "placeholder", "courier"]
 _ROLES: dict[str, Role] = {"relay": "relay", "placeholder": "placeholder", "courier": "courier"}
 
+Measure = Literal["MemoryBytes", "NanoCPUs"]
+MEASURES: dict[Measure, str] = {"MemoryBytes": "memory", "NanoCPUs": "CPU"}
+
+_COUNTED_KINDS_LABEL = "swarmhook.gpu.counted"
+_GPU_COUNT_LABEL = "swarmhook.gpu.count"
 _WAITING_STATES = frozenset(("new", "pending"))
 # Swarm takes a task's resources back once it is past these states.
 _HOLDING_STATES = frozenset(("assigned", "accepted", "preparing", "ready", "starting", "running"))
@@ -121,7 +126,7 @@ class Task:
         """What swarm booked for it. The record stays when the task has ended."""
         return resources.from_api(self.raw.get("GenericResources"))
 
-    def reserved(self, key: Literal["NanoCPUs", "MemoryBytes"]) -> int:
+    def reserved(self, key: Measure) -> int:
         return dig(self.raw, "Spec", "Resources", "Reservations", key) or 0
 
     @property
@@ -185,7 +190,16 @@ class Node:
 
     @cached_property
     def gpu_kinds(self) -> list[str]:
-        return sorted(kind for kind, values in self.offers.items() if resources.names_gpus(kind, values))
+        """A count, as in `small=2`, does not show what it counts, so the labels that configure sets must tell."""
+        labels = dig(self.raw, "Description", "Engine", "Labels") or {}
+        declared = ids.split_list(labels.get(_COUNTED_KINDS_LABEL, ""))
+        found = [kind for kind, values in self.offers.items() if kind in declared or ids.names_gpus(kind, values)]
+        if not found and _GPU_COUNT_LABEL in labels and len(self.offers) == 1:
+            return list(self.offers)
+        return sorted(found)
+
+    def size(self, key: Measure) -> int:
+        return dig(self.raw, "Description", "Resources", key) or 0
 
     def is_counted(self, kind: str) -> bool:
         """Whether it advertises a number of the kind, in place of each unit's name."""

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from ..support import gpus
+from . import manager
 from .host import wait_for
 
 RTX, T4, L4 = gpus.rtx3080(0), gpus.t4(0), gpus.l4(1)
@@ -76,7 +77,52 @@ def test_explain_a_host_port_that_is_taken(swarm):
     swarm.nodes[1].wait_for_task("web")
     swarm.service("s", "gpu_t4=1", options=port)
     swarm.error_of("s", "host-mode port")
-    assert "host-mode port already in use" in explained(swarm, "s", "available")[1]
+    message, advice = explained(swarm, "s", "port")
+    assert message == "has its host port 8000/tcp taken by web.1" and "host-mode port already in use" in advice
+
+
+def test_explain_an_image_for_another_architecture(swarm):
+    swarm.service("holder", "gpu_t4=1")
+    swarm.nodes[1].wait_for_task("holder")
+    swarm.service("s", "gpu_t4=1")
+    # The CLI would take these from the image's registry.
+    with manager.api_of(swarm.manager) as api:
+        service = api.inspect_service("s")
+        template = {"Placement": {"Platforms": [{"Architecture": "s390x", "OS": "linux"}]}}
+        api.update_service("s", service["Version"]["Index"], template, fetch_current_spec=True)
+    message, advice = explained(swarm, "s", "platform")
+    assert "only for linux/s390x" in message and "holder" not in advice
+
+
+def test_explain_a_queued_job_and_a_service_on_an_old_kind(swarm):
+    swarm.service("queue", "gpu_t4=1", options="--mode replicated-job --replicas 2")
+    swarm.error_of("queue", "insufficient resources")
+    advice = explained(swarm, "queue", "held")[1]
+    assert "waits its turn" in advice and "insufficient resources" in advice and "--share" not in advice
+    swarm.manager.run("docker service rm queue")
+    swarm.service("s", "NVIDIA-GPU=1")
+    follow(swarm, explained(swarm, "s", "not-advertised")[1])
+    wait_for(lambda: swarm.manager.report("explain s")["ok"], "the service to run")
+
+
+def test_explain_a_container_that_never_started(swarm):
+    swarm.service("s", "gpu_t4=1", command="absent")
+    message, advice = explained(swarm, "s", "failed")
+    assert "never started" in message and "Check its command" in advice and "logs" not in advice
+
+
+def test_explain_a_crash_after_a_logged_warning(swarm):
+    swarm.service("s", "gpu_rtx3080=1", options="--env CUDA_VISIBLE_DEVICES=1", command="false")
+    advice = explained(swarm, "s", "failed", on="a")[1]
+    assert advice.startswith("a logged this when it started") and "CUDA_VISIBLE_DEVICES" in advice
+
+
+def test_explain_a_label_taken_for_a_card(swarm):
+    swarm.service("s", "gpu_t4=1", options="--constraint engine.labels.swarmhook.gpu.model.l4==true")
+    advice = explained(swarm, "s", "running")[1]
+    assert "a label describes a node" in advice
+    follow(swarm, advice)
+    assert swarm.manager.report("explain s")["wants"] == {"gpu_l4": 1}
 
 
 def test_explain_a_drained_or_down_node(swarm):

@@ -239,13 +239,13 @@ def test_a_card_leased_outside_swarm(machine):
 def test_a_request_that_fits_no_single_card(machine, wanted, reason, advice):
     service = api.service("s", {"gpu_1gb": wanted})
     cards = [
-        Card(f"GPU-{taken}", "ready", kinds=["gpu_1gb"], slots=15, slot_mib=1024, holders=[Holder("c", slots=taken)])
-        for taken in (10, 9)
+        Card(index, "ready", index, kinds=["gpu_1gb"], slots=15, slot_mib=1024, holders=[Holder("c", slots=taken)])
+        for index, taken in (("0", 10), ("1", 9))
     ]
     nodes = [api.node("a", {"gpu_1gb": 30})]
     report, reasons = explain(machine, service, nodes, [api.task(service, 1)], reports={"a": Report(cards)})
     assert reasons == [reason] and advice in report["advice"][0]
-    assert ("6 GB and 5 GB free" in report["nodes"][0]["message"]) == (reason != "available")
+    assert ("5 GB on GPU 0 and 6 GB on GPU 1 free" in report["nodes"][0]["message"]) == (reason != "available")
 
 
 def rejected_task():
