@@ -10,7 +10,8 @@ import sys
 import pytest
 
 from swarmhook.configure import front
-from swarmhook.runtime import limits, paths, snapshot
+from swarmhook.node import settings
+from swarmhook.runtime import limits, paths
 from swarmhook.runtime.runc_args import RuncCall
 
 from ..support import gpus
@@ -163,7 +164,8 @@ def test_it_cannot_loop_into_itself(machine):
 
 
 def install_front(machine, **programs):
-    script = front.render(paths.RUNTIME_FRONT, snapshot.default_settings(), str(machine.bin / "runc"), **programs)
+    runtime = settings.load(str(machine.root)).runtime
+    script = front.render(paths.RUNTIME_FRONT, runtime, str(machine.bin / "runc"), **programs)
     machine.write(paths.RUNTIME_FRONT, script)
     return script
 
