@@ -11,9 +11,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from swarmhook.runtime import events, files, paths
+from swarmhook.runtime import events, files, paths, snapshot
+from swarmhook.runtime.container import Container
 from swarmhook.runtime.errors import SwarmhookError
-from swarmhook.runtime.holdings import Holdings
 from swarmhook.runtime.leases import LeaseBook
 from swarmhook.runtime.requests import Request
 
@@ -50,7 +50,7 @@ class LeaseBookModel(RuleBasedStateMachine):
         request = Request(kind, [], len(named)) if by_count else Request(kind, named)
         free = [unit for unit in offered if self.is_free(unit)]
         with self.book.lock():
-            holdings = Holdings(self.book.live(sweep=True))
+            holdings = self.book.holdings_of_others(Container(self.root, name, bundle, {}), snapshot.empty())
             units = allocate([request], {kind: pool(POOLS[kind])}, map(device, "abcd"), holdings)
             if units is None:
                 assert len(free) < len(named)

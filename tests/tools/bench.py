@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import random
 import shlex
 import shutil
 import statistics
@@ -10,16 +11,22 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import tracemalloc
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 
-from swarmhook.runtime import paths
+from swarmhook.runtime import ids, paths
 from swarmhook.runtime.leases import LeaseBook
+from swarmhook.runtime.requests import Request
+from swarmhook.runtime.topology import NVLINK_SCORE
 
 from ..lab import supplies
 from ..lab.swarm import hosts
 from ..support import api, gpus, inputs
 from ..support.machine import CUDA_IMAGE, REPOSITORY, SCRIPTS, Machine, sample_spec
+from ..support.tables import allocate, device, pool
 
 LIBRARIES = 60  # about what a real driver's CDI spec mounts
 HEALTH_CHECKS = 10
@@ -106,6 +113,34 @@ def compare(times, what, ours, theirs, target=None):
     return row(what, times[ours] / times[theirs], target, f"{times[ours]:.1f} / {times[theirs]:.1f} ms")
 
 
+def _node_of_small_slots(folder):
+    cards = [gpus.card("NVIDIA H200", 141 * 1024, minor) for minor in range(8)]
+    node = Node(folder, cards, "--share", "1GB")
+    for number in range(200):
+        first = number // 8 * 4
+        units = [ids.unit_of(cards[number % 8].uuid, slot) for slot in range(first, first + 4)]
+        LeaseBook(str(node.root)).take(str(node.bundle()), "other", units, memory_mib=4096)
+    return node
+
+
+def topology_figures():
+    """In one process, since it is too little to see in the time of a whole one."""
+    cards = [str(number) for number in range(16)]
+    chance = random.Random(1)
+    links = {card: {} for card in cards}
+    for one, other in combinations(cards, 2):
+        links[one][other] = links[other][one] = chance.choice([10, 20, 50, NVLINK_SCORE])
+    tables = [[device(card, links=links[card]) for card in cards], [device(card) for card in cards]]
+
+    def milliseconds(number, devices):
+        choose = partial(allocate, [Request("X", [], number)], {"X": pool(cards)}, devices)
+        return statistics.median(timeit.repeat(choose, number=1, repeat=51)) * 1000
+
+    added = max(milliseconds(number, tables[0]) - milliseconds(number, tables[1]) for number in range(1, 17))
+    print("Choosing by links among 16 GPUs, in ms added at the worst request size")
+    yield row("the choice", added, 3)
+
+
 def runtime_figures(folder, peer):
     idle, busy = Node(folder / "idle", CARDS), Node(folder / "busy", CARDS, "--share", "64")
     for number in range(200):
@@ -115,7 +150,9 @@ def runtime_figures(folder, peer):
         "python": Call([sys.executable, "-I", "-S", "-c", "pass"], idle.env),
         "gpu": idle.call("create", *CUDA_IMAGE, reserved),
         "leases": busy.call("create", *CUDA_IMAGE, reserved + "::63"),
+        "sized": _node_of_small_slots(folder / "sized").call("create", *CUDA_IMAGE, "DOCKER_RESOURCE_GPU_H200=6"),
         "plain": idle.call("create"),
+        "unreserved": idle.call("create", "NVIDIA_VISIBLE_DEVICES=void"),
         "other": idle.call("start"),
     }
     for mode in ("auto", "cdi") if peer else ():
@@ -125,9 +162,11 @@ def runtime_figures(folder, peer):
     times = medians(calls, 100)
 
     print("Against an empty Python")
-    yield compare(times, "create, with a GPU", "gpu", "python", 3.5)
-    yield compare(times, "create, with a GPU and 200 live leases", "leases", "python", 3.5)
+    yield compare(times, "create, with a GPU", "gpu", "python", 2.0)
+    yield compare(times, "create, with a GPU and 200 live leases", "leases", "python", 2.5)
+    yield compare(times, "the same, on 8 cards of 141 slots of 1 GB", "sized", "python", 2.5)
     yield compare(times, "create, no GPU (starts no Python)", "plain", "python")
+    yield compare(times, "create, a GPU variable but no reservation", "unreserved", "python")
     yield compare(times, "start, exec, kill, delete (no Python)", "other", "python")
     if peer:
         print("Against NVIDIA's runtime in its default mode")
@@ -224,7 +263,7 @@ def main():
     # Bundles and leases live on a tmpfs on a real node too.
     with tempfile.TemporaryDirectory(dir="/dev/shm" if _runs_programs("/dev/shm") else None) as name:
         folder = Path(name)
-        met = [*runtime_figures(folder, peer), *growth_figures(folder), *cluster_figures(folder)]
+        met = [*runtime_figures(folder, peer), *topology_figures(), *growth_figures(folder), *cluster_figures(folder)]
     sys.exit(0 if all(met) else 1)
 
 
