@@ -27,7 +27,7 @@ class Advertised:
 
 def advertised_gpus(entries: list[str], inventory: Inventory, settings: Settings) -> dict[str, Advertised]:
     models = model_kinds(inventory.usable)
-    excluded = inventory.with_slices(settings.choices.exclude)
+    excluded = set(inventory.with_slices(settings.choices.exclude))
     found = {}
     for kind, values in group(entries).items():
         count = count_in(values)
@@ -56,11 +56,10 @@ def units_of(gpus: list[Gpu], share: Share | None) -> list[str]:
 
 def _named(values: list[str], inventory: Inventory) -> Advertised:
     advertised = Advertised()
-    by_uuid = inventory.by_uuid
     units = []
     for item in ids.split_list(",".join(values)):
         name, slot = ids.parse_unit(item)
-        matches = [by_uuid[name]] if name in by_uuid else inventory.named(name)
+        matches = inventory.named(name)
         if ids.is_amd(item):
             advertised.foreign.append(item)
         elif len(matches) != 1:
@@ -93,8 +92,10 @@ def meant_by(kind: str, inventory: Inventory, choices: Choices, *, is_advertised
         return certain
     # Until Docker restarts, swarm goes on using a model's kind that has been renamed.
     # And a node keeps the name that an earlier release gave to a model.
+    is_our_count = choices.counts and is_advertised
+    unclaimed = [gpu for gpu in inventory.usable if not (is_our_count and chosen[gpu.uuid])]
     for names in (models, earlier_models):
-        of_that_model = [gpu for gpu in inventory.usable if names[gpu.uuid] == kind.lower()]
+        of_that_model = [gpu for gpu in unclaimed if names[gpu.uuid] == kind.lower()]
         if of_that_model:
             return of_that_model
 
@@ -105,6 +106,9 @@ def meant_by(kind: str, inventory: Inventory, choices: Choices, *, is_advertised
         if hinted:
             return hinted
 
+    # `configure` knew this kind's cards, so if none is left, another must not take their place.
+    if (choices.counts or kind.lower() in map(str.lower, choices.kinds.values())) and not ids.is_generic_kind(kind):
+        return []
     is_one_model = len(set(models.values())) == 1 and all(gpu.name for gpu in inventory.usable)
     if is_advertised:
         matches_every_gpu = is_one_model or not sounds_like_a_model(kind)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from swarmhook.runtime import ids
 
@@ -39,12 +40,14 @@ class Inventory:
         """What a container can be given: a card in MIG mode works only through its slices."""
         return [gpu for gpu in self.gpus if not gpu.mig_mode]
 
-    @property
+    @cached_property
     def by_uuid(self) -> dict[str, Gpu]:
         return {gpu.uuid: gpu for gpu in self.gpus}
 
     def named(self, name: str) -> list[Gpu]:
         """The GPUs that an index, a UUID or the start of one could mean."""
+        if name in self.by_uuid:
+            return [self.by_uuid[name]]
         uuids = ids.matching(name, self.by_uuid)
         return [gpu for gpu in self.gpus if gpu.index == name or gpu.uuid in uuids]
 

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from .leases import LeaseBook
     from .shapes import Snapshot
 
-INSTALL_TOOLKIT = injection.INSTALL_TOOLKIT
-choose_injector = injection.choose_injector
 # From a committed image, these would speak of another task's share.
 _SHARE_VARIABLES = ("SWARMHOOK_GPU_MEMORY_MIB", "SWARMHOOK_GPU_MEMORY_FRACTION")
 

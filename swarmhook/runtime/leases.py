@@ -58,8 +58,8 @@ class LeaseBook:
         for name in files.names_in(self._folder):
             path = f"{self._folder}/{name}"
             is_finished = name.endswith(".json")
-            lease = _read(path) if is_finished else None
-            if lease and _is_alive(lease):
+            lease = read_lease(path) if is_finished else None
+            if lease and is_alive(lease):
                 leases.append(lease)
             elif sweep:
                 files.remove(path)
@@ -154,7 +154,7 @@ def new_lease(bundle: str, container: str, units: list[str], memory_mib: int) ->
     }
 
 
-def _read(path: str) -> Lease | None:
+def read_lease(path: str) -> Lease | None:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -182,7 +182,7 @@ def _read(path: str) -> Lease | None:
     return lease
 
 
-def _is_alive(lease: Lease) -> bool:
+def is_alive(lease: Lease) -> bool:
     try:
         if os.stat(lease["bundle"]).st_ino != lease["inode"]:
             return False  # the same container was started again

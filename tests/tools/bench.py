@@ -76,7 +76,7 @@ class Node(Machine):
         ]
         self.add_cdi_spec(spec)
         # NVIDIA's runtime does not follow the links that stand for device nodes, so it needs their numbers.
-        for edits in (spec["containerEdits"], *(device["containerEdits"] for device in spec["devices"])):
+        for edits in (spec["containerEdits"], *(entry["containerEdits"] for entry in spec["devices"])):
             for node in edits["deviceNodes"]:
                 numbers = os.stat(node["hostPath"]).st_rdev
                 node.update(type="c", major=os.major(numbers), minor=os.minor(numbers))
