@@ -26,6 +26,7 @@ _UUID = re.compile(r"(GPU-|MIG-|MIG-GPU-)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-
 _MEMORY = re.compile(r"(\d{1,9})(?:\.0+)? ?(?:MiB)?", re.I | re.A)
 # A copy from a terminal has the command above the output, and perhaps the next prompt below it.
 _PROMPT = re.compile(r"(\(\S+\) )?(\[\S+@\S+ [^]]*\]|\S+@[^\s:]+:\S*|PS \S+)[$#>]( |$)|(sudo )?nvidia-smi(\.exe)? -")
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
 _UNKNOWN = re.compile(r"|n/?a|\[[a-z/ ]*\]", re.I)
 _SWITCH_WORDS = ("enabled", "disabled", "default", "active", "not active")
 _SUPPORTS_MIG = re.compile(r"\b(A30|[AH][18]00|G?H200?|G?B[123]00)\b|RTX PRO [56]000", re.I)
@@ -63,16 +64,16 @@ def parse(text: str, name: str) -> Inventory:
 
 
 def _lines(text: str, name: str) -> list[_Line]:
-    """Without blank lines, comments and prompts."""
+    """Without blank lines, comments, prompts and colours."""
     lines = []
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(_COLOUR.sub("", text).splitlines(), 1):
         where = f"{name} line {number}"
         if len(line) > LONGEST_LINE:
             raise SwarmhookError(f"{where} is longer than the limit of {LONGEST_LINE} characters", _FIX)
         if "\0" in line:
             raise SwarmhookError(f"{where} is not text", _FIX)
         is_blank = not line.strip(" \t,;\xa0")
-        is_remark = line.lstrip().startswith(("#", "$ ", "sep=")) or _PROMPT.match(line[:200].strip())
+        is_remark = line.lstrip().startswith(("#", "$ ", "sep=", "```")) or _PROMPT.match(line[:200].strip())
         if not is_blank and not is_remark:
             lines.append(_Line(where, line))
     return lines

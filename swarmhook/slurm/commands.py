@@ -5,9 +5,8 @@ import re
 import subprocess
 from collections.abc import Mapping
 
-from swarmhook.runtime import programs
+from swarmhook.runtime import ids, programs
 from swarmhook.runtime.errors import SwarmhookError
-from swarmhook.runtime.requirements import version_of
 
 CONSTRAIN_DEVICES = "set ConstrainDevices=yes in cgroup.conf"
 
@@ -37,7 +36,7 @@ def installed_version() -> tuple[int, ...] | None:
     except (OSError, subprocess.SubprocessError):
         return None
     found = re.search(r"[0-9]+\.[0-9]+\.[0-9]+", shown)
-    return version_of(found[0]) if found else None
+    return ids.version_of(found[0]) if found else None
 
 
 def _output(*command: str) -> str:

@@ -10,17 +10,17 @@ from swarmhook.formats import text
 from swarmhook.nvidia.gpus import Inventory
 from swarmhook.runtime import ids, limits
 from swarmhook.runtime.errors import Problem, SwarmhookError, brief, counted
+from swarmhook.runtime.routes import VISIBLE_DEVICES
 
 from . import job_gpus
 from .commands import CONSTRAIN_DEVICES
 from .job_gpus import CUDA_DEVICES
 
-_NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 # These are found behind env, time or `sh -c` too.
 _LAUNCHER = re.compile(r"(?:^|[\s/;&|(])(srun|mpirun|mpiexec)(?:\s|$)")
 _ENGINE = re.compile(r"(?:^|[\s/;&|(])(docker|podman)(-compose)?\s")
 _CHOOSES_BY_CUDA = re.compile(
-    rf"(device_ids\W{{1,40}}|device=[\"']?|nvidia\.com/gpu=|{_NVIDIA_DEVICES}\W{{1,4}})\$\{{?{CUDA_DEVICES}"
+    rf"(device_ids\W{{1,40}}|device=[\"']?|nvidia\.com/gpu=|{VISIBLE_DEVICES}\W{{1,4}})\$\{{?{CUDA_DEVICES}"
 )
 _COMPOSE_FILES = [
     f"{stem}{override}.{suffix}"
@@ -46,7 +46,7 @@ def prepare(
 
     uuids = job_gpus.uuids(env, discover)
     project = env.get("COMPOSE_PROJECT_NAME") or "slurm-" + re.sub(r"[^a-z0-9_-]", "-", job.lower())
-    variables = {CUDA_DEVICES: ",".join(uuids), _NVIDIA_DEVICES: ",".join(uuids), "COMPOSE_PROJECT_NAME": project}
+    variables = {CUDA_DEVICES: ",".join(uuids), VISIBLE_DEVICES: ",".join(uuids), "COMPOSE_PROJECT_NAME": project}
     if not from_zero:
         return Launch(variables, [])
 
@@ -74,7 +74,7 @@ def _refuse_to_choose_by_number(env: Mapping[str, str], command: Sequence[str]) 
         if _CHOOSES_BY_CUDA.search(content):
             raise SwarmhookError(
                 f"{brief(place)} chooses its GPUs by {CUDA_DEVICES}, so with --from-zero every job would get GPU 0",
-                f"choose them by {_NVIDIA_DEVICES} there, which holds this job's UUIDs",
+                f"choose them by {VISIBLE_DEVICES} there, which holds this job's UUIDs",
             )
 
 

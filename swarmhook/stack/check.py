@@ -3,20 +3,18 @@
 import math
 from collections.abc import Iterator
 
-from swarmhook.engine.resources import names_gpus
 from swarmhook.formats.yaml_tree import Element
 from swarmhook.runtime import ids
 from swarmhook.runtime.errors import Problem, brief, quoted
+from swarmhook.runtime.routes import OPT_OUT, VISIBLE_DEVICES
 
 from . import cuda_devices, fit, interpolation, shared_memory
 from .demands import ALL, deciding, demands_of, device_name
 from .fit import Cluster
 from .model import (
     GENERIC_RESOURCES,
-    OPT_OUT,
     SPEC,
     VERSION_WITH_GENERIC_RESOURCES,
-    VISIBLE_DEVICES,
     Finding,
     Level,
     Service,
@@ -52,7 +50,7 @@ def in_order(findings: list[Finding]) -> list[Finding]:
 
 
 def _reserved_gpus(service: Service, gpu_kinds: list[str]) -> dict[str, int | None]:
-    return {kind: number for kind, number in service.reserved.items() if kind in gpu_kinds or names_gpus(kind, [])}
+    return {kind: number for kind, number in service.reserved.items() if kind in gpu_kinds or ids.names_gpus(kind, [])}
 
 
 def _most_cards(reserved: dict[str, int | None], cluster: Cluster | None) -> int:

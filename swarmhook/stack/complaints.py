@@ -32,6 +32,8 @@ _FIXES = {
     "runtime": "remove it: tasks use the node's default runtime",
     "cpus": 'write it in quotes under deploy.resources, as in cpus: "2"',
     "mem_reservation": "use deploy.resources.reservations.memory",
+    "group_add": 'name the group in user, as in user: "1000:44"',
+    "deploy.resources.reservations.devices": "remove it: a stack reserves hardware only with generic_resources",
     "scale": "use deploy.replicas",
     "platform": "use a placement constraint, as in node.platform.arch==x86_64",
 }

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from swarmhook.formats.yaml_tree import Element
-from swarmhook.runtime.errors import Problem, SwarmhookError, brief
+from swarmhook.runtime.errors import Problem, SwarmhookError, brief, quoted
 
 from . import sharing
-from .model import GENERIC_RESOURCES, VERSION_WITH_GENERIC_RESOURCES, Finding, StackFile
+from .model import GENERIC_RESOURCES, VERSION_WITH_GENERIC_RESOURCES, Finding, Service, StackFile
 from .plan import Plan, notes_on, plan_for, unknown_numbers
 from .rewrite import NEW_VERSION, rewrite
 from .shared_memory import VERSION_WITH_TMPFS_SIZE
@@ -68,16 +68,7 @@ def _carry_out(stack: StackFile, plans: list[Plan], kind: str) -> Converted:
         plans = [replace(plan, variables={}, shm_bytes=None) for plan in plans]
         result = rewrite(stack, plans, kind, old_version)
     if result.disturbed:
-        raise ConversionError(
-            [
-                Problem(
-                    f"{stack.name} line {service.definition.line}: {brief(service.name)} shares settings "
-                    "through anchors in a way that the conversion would disturb",
-                    "move the shared part to a top-level x- key, or write its generic_resources by hand",
-                )
-                for service in result.disturbed
-            ]
-        )
+        raise ConversionError(_repeated_keys(stack, stack.root) or [_anchors(stack, each) for each in result.disturbed])
 
     if old_version:
         raised = Problem(f"raised the version from {brief(old_version.text)} to {NEW_VERSION}")
@@ -91,6 +82,31 @@ def _version_to_raise(stack: StackFile, plans: list[Plan]) -> Element | None:
     if any(plan.demands or plan.service.definition.find(*GENERIC_RESOURCES) for plan in plans):
         return stack.version_before(VERSION_WITH_GENERIC_RESOURCES)
     return None
+
+
+def _repeated_keys(stack: StackFile, element: Element) -> list[Problem]:
+    """Taking out the second of two equal keys would bring the first to life."""
+    problems = []
+    first_lines: dict[str, int] = {}
+    for entry in element.own_entries:
+        key = entry.key
+        if key.text in first_lines and not entry.merged_maps:
+            message = (
+                f"{stack.name} line {key.line}: {quoted(key.text)} was already given in line {first_lines[key.text]}"
+            )
+            problems.append(Problem(message, "keep one of the two"))
+        first_lines.setdefault(key.text, key.line)
+    for child in element.children:
+        problems += _repeated_keys(stack, child)
+    return problems
+
+
+def _anchors(stack: StackFile, service: Service) -> Problem:
+    return Problem(
+        f"{stack.name} line {service.definition.line}: {brief(service.name)} shares settings "
+        "through anchors in a way that the conversion would disturb",
+        "move the shared part to a top-level x- key, or write its generic_resources by hand",
+    )
 
 
 def _unset_variable_note(plan: Plan, name: str) -> Finding:

@@ -6,9 +6,10 @@ from typing import Literal
 
 from swarmhook.formats.yaml_tree import Element, Entry
 from swarmhook.runtime import ids
+from swarmhook.runtime.routes import VISIBLE_DEVICES
 
 from . import interpolation
-from .model import RESERVATIONS, VISIBLE_DEVICES, Service, texts
+from .model import RESERVATIONS, Service, texts
 
 Syntax = Literal["reservations.devices", "gpus", "runtime: nvidia", "devices"]
 

@@ -17,8 +17,7 @@ from .model import Finding, Service, StackFile
 _IGNORED = {
     "privileged": "use cap_add for the capabilities that it needs",
     "network_mode": "for the host's network, attach it to an external network named host",
-    "pid": "a task cannot see the host's processes",
-    "group_add": "name the group in user, as in user: 1000:44",
+    "pid": "run it with Compose if it must see the host's processes",
 }
 
 
@@ -62,7 +61,7 @@ def _ignored_keys(service: Service) -> Iterator[Finding]:
         if entry and service.setting(key).lower() not in ("false", "bridge"):
             yield service.warning(entry.key.line, f"a stack ignores {key}", fix)
 
-    gpus = [demand.item for demand in demands_of(service)]
+    gpus = {demand.item for demand in demands_of(service)}
     others = [item for item in service.definition.get("devices").items if item not in gpus]
     if others:
         names = listed([quoted(device_name(item)) for item in others])

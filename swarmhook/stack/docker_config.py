@@ -21,6 +21,8 @@ SECONDS = 20
 
 _SMALLEST_STACK = "services: {app: {image: app}}"
 
+_Lines = dict[str, set[int]]  # by service, or under "" for the file as a whole
+
 
 @dataclass
 class Verdict:
@@ -33,7 +35,10 @@ def verdict(stack: StackFile, folder: str, known: list[Finding]) -> Verdict:
     program = shutil.which("docker")
     if not program:
         return Verdict([], is_whole=False)
-    known_errors = [finding for finding in known if finding.level == "error"]
+    known_errors: _Lines = {}
+    for finding in known:
+        if finding.level == "error":
+            known_errors.setdefault(finding.service, set()).add(finding.line)
     findings = []
     try:
         for finding in _rejections(stack, _Docker(program, folder), known_errors):
@@ -72,7 +77,7 @@ class _Docker:
         return " ".join(" ".join(lines).split()) or f"it ended with status {done.returncode}"
 
 
-def _rejections(stack: StackFile, docker: _Docker, known: list[Finding]) -> Iterator[Finding]:
+def _rejections(stack: StackFile, docker: _Docker, known: _Lines) -> Iterator[Finding]:
     about_the_original = docker.complaint(stack.source)
     if not about_the_original:
         return
@@ -81,7 +86,7 @@ def _rejections(stack: StackFile, docker: _Docker, known: list[Finding]) -> Iter
 
     whole = scratch = Scratch(stack.root)
     is_explained = False
-    if any(finding.line == stack.root.get("version").line and not finding.service for finding in known):
+    if stack.root.get("version").line in known.get("", ()):
         # Judged by its old version, the file would have faults that go once that is raised.
         scratch = scratch.without([("version",)])
         is_explained = True
@@ -103,13 +108,12 @@ def _rejections(stack: StackFile, docker: _Docker, known: list[Finding]) -> Iter
         yield Finding(int(line[1]) if line else 1, "error", "", in_dockers_words(about_the_original))
 
 
-def _is_known(fault: Fault, whole: Scratch, known: list[Finding]) -> bool:
+def _is_known(fault: Fault, whole: Scratch, known: _Lines) -> bool:
     path = fault.path
     if "generic_resources" in path:
         # One wrong indent there is several faults to Docker.
         path = path[: path.index("generic_resources") + 1]
-    lines = whole.lines(path)
-    return any(finding.service == fault.service and finding.line in lines for finding in known)
+    return not known.get(fault.service, set()).isdisjoint(whole.lines(path))
 
 
 def _placed_faults(complaint: str, scratch: Scratch) -> list[Fault]:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from swarmhook.formats import yaml_tree
 from swarmhook.formats.yaml_tree import Element
 from swarmhook.runtime import ids
 from swarmhook.runtime.errors import Problem, SwarmhookError
-from swarmhook.runtime.requirements import version_of
+from swarmhook.runtime.routes import OPT_OUT
 
 from . import interpolation
 
@@ -17,9 +18,6 @@ RESERVATIONS = ("deploy", "resources", "reservations")
 GENERIC_RESOURCES = (*RESERVATIONS, "generic_resources")
 SPEC = "discrete_resource_spec"
 VERSION_WITH_GENERIC_RESOURCES = (3, 5)
-
-VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
-OPT_OUT = "SWARMHOOK_UNRESERVED"
 
 Level = Literal["error", "warning"]
 
@@ -57,7 +55,7 @@ class Service:
         """The text at this path, with the defaults of its variables filled in."""
         return interpolation.with_defaults(self.definition.get(*keys).text)
 
-    @property
+    @cached_property
     def variables(self) -> dict[str, Variable]:
         return {variable.name: variable for variable in self._variables()}
 
@@ -80,7 +78,7 @@ class Service:
         """Whether it is meant to see GPUs without reserving them, as a monitoring service is."""
         return self.value_of(OPT_OUT).lower() == "allow"
 
-    @property
+    @cached_property
     def reserved(self) -> dict[str, int | None]:
         """Its generic resources, by kind."""
         specs = [item.resolved.get(SPEC) for item in self.definition.get(*GENERIC_RESOURCES).items]
@@ -113,7 +111,7 @@ class StackFile:
     def version_before(self, needed: tuple[int, int]) -> Element | None:
         """The file's version, if it gives one that is too old."""
         element = self.root.get("version")
-        version = version_of(element.text)
+        version = ids.version_of(element.text)
         return element if version and version < needed else None
 
 

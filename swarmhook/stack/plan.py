@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from swarmhook.engine.resources import names_gpus
+from swarmhook.runtime import ids
 from swarmhook.runtime.errors import Problem, brief, counted, listed, quoted
+from swarmhook.runtime.routes import OPT_OUT, VISIBLE_DEVICES
 
 from . import interpolation, shared_memory
 from .demands import ALL, PATHS, Demand, deciding, demands_of
-from .model import OPT_OUT, VISIBLE_DEVICES, Finding, Service
+from .model import Finding, Service
 
 _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
 _DEFAULT_CAPABILITIES = ("compute", "utility")
@@ -40,7 +41,7 @@ def plan_for(service: Service, number_for_all: int | None) -> Plan:
     else:
         # A service that asks for no GPU keeps its variable: without `void`, the image's `all` returns.
         plan.drops_visible_devices = any(demand.count != 0 for demand in asked)
-        reserves_already = any(names_gpus(kind, []) for kind in service.reserved)
+        reserves_already = any(ids.names_gpus(kind, []) for kind in service.reserved)
         if not reserves_already or any(demand.is_request for demand in asked):
             plan.counted_demands = asked
 
@@ -99,7 +100,7 @@ def notes_on(plan: Plan) -> Iterator[Finding]:
             f"to watch them all and reserve none, give it {OPT_OUT}=allow and 'gpus: all', and convert again",
         )
 
-    ours = [demand.item for demand in plan.demands]
+    ours = {demand.item for demand in plan.demands}
     for path in (PATHS["reservations.devices"], PATHS["gpus"]):
         for item in service.definition.get(*path).items:
             if item not in ours:

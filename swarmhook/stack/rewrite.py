@@ -11,11 +11,12 @@ from typing import Any
 
 from swarmhook.formats.yaml_tree import Element, Entry
 from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.runtime.routes import VISIBLE_DEVICES
 
 from . import editing, shared_memory
 from .demands import PATHS
 from .editing import Editor, Written
-from .model import GENERIC_RESOURCES, SPEC, VISIBLE_DEVICES, Service, StackFile
+from .model import GENERIC_RESOURCES, SPEC, Service, StackFile
 from .plan import Plan
 
 NEW_VERSION = "3.8"
@@ -73,15 +74,15 @@ def rewrite(stack: StackFile, plans: list[Plan], kind: str, old_version: Element
 
 
 def _remove_demands(editor: Editor, plan: Plan, data: Any) -> None:
-    for demand in plan.demands:
-        entry = demand.entry
-        ours = [other.item for other in plan.demands if other.entry == entry]
+    ours = {demand.item for demand in plan.demands if demand.item}
+    for syntax, entry in {demand.syntax: demand.entry for demand in plan.demands}.items():
         others = [item.data() for item in entry.value.items if item not in ours]
-        if others and demand.item:
-            editor.remove(entry.value, demand.item)
+        if others:
+            for item in ours.intersection(entry.value.items):
+                editor.remove(entry.value, item)
         else:
             editor.remove(entry.owner, entry.key)
-        *sections, key = PATHS[demand.syntax]
+        *sections, key = PATHS[syntax]
         _section(data, sections)[key] = others
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from swarmhook.formats.yaml_tree import Element
+from swarmhook.runtime import ids
 
 from .editing import Written, in_brackets, scalars
 
@@ -24,7 +25,7 @@ class Scratch:
     def at(self, path: Path) -> Element | None:
         element = self._root
         for depth, key in enumerate(path, 1):
-            child = _all_children(element).get(key)
+            child = _child(element, key)
             if not child or path[:depth] in self._left_out:
                 return None
             element = child
@@ -74,6 +75,13 @@ class Scratch:
         if element.form == "list":
             return list(kept.values())
         return {_in_quotes(key): value for key, value in kept.items()}
+
+
+def _child(element: Element, key: str) -> Element | None:
+    if entry := element.find(key):
+        return entry.value
+    place = ids.whole_number(key)
+    return element.items[place].resolved if place is not None and place < len(element.items) else None
 
 
 def _all_children(element: Element) -> dict[str, Element]:

@@ -49,7 +49,8 @@ def findings(service: Service) -> Iterator[Finding]:
 
     if entry := service.definition.find("shm_size"):
         message = f"a stack ignores shm_size: {quoted(entry.value.text)}, {effect}"
-        yield service.warning(entry.key.line, message, by_hand)
+        fix = f"run 'swarmhook stack convert', or {by_hand}" if size else by_hand
+        yield service.warning(entry.key.line, message, fix)
     elif service.setting("ipc") == "host":
         line = service.definition.get("ipc").line
         yield service.warning(line, f"a stack ignores ipc: host, {effect}", f"choose a size, and {by_hand}")

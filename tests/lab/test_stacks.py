@@ -39,7 +39,6 @@ SHARED_MEMORY = """\
 x-base: &base
   image: cuda
   command: [sleep, infinity]
-  user: "1000"
 services:
   train:
     <<: *base
@@ -63,7 +62,7 @@ def test_a_converted_shm_size_holds_and_the_other_ways_do_not(swarm):
     assert a.env_of(train)["NVIDIA_DRIVER_CAPABILITIES"] == "compute,utility,video"
 
     fill = "dd if=/dev/zero of=/dev/shm/batch bs=1M count=100"
-    a.run(f"docker exec {train} {fill}")
+    a.run(f"docker exec --user 1000 {train} {fill}")
     assert a.run(f"docker exec {train} df -k /dev/shm").splitlines()[1].split()[1] == str(1024 * 1024)
     assert "No space left" in a.attempt(f"docker exec {other} {fill}").stderr
 

@@ -144,6 +144,7 @@ def test_the_suggested_query_shows_a_card_in_mig_mode():
         (f"Enabled, Tesla T4, {A}, [Unknown Error]\nDisabled, NVIDIA L4, {B}, [N/A]\n", None),
         (f"(base) ada@gpu1:~$ {smi.QUERY}\n0, Tesla T4, {A}\n1, NVIDIA L4, {B}\n(base) ada@gpu1:~$", None),
         (f"[root@gpu1 ~]# nvidia-smi -L\nGPU 0: Tesla T4 (UUID: {A})\nGPU 1: NVIDIA L4 (UUID: {B})\n", None),
+        (f"```\n0, \x1b[32mTesla T4\x1b[0m, {A}\n1, NVIDIA L4, {B}\n```\n", None),
         pytest.param(
             f"{'clocks.applications.graphics [MHz], ' * 300}name, uuid\n"
             f"{'585 MHz, ' * 300}Tesla T4, {A}\n{'[N/A], ' * 300}NVIDIA L4, {B}\n",

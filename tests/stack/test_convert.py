@@ -70,6 +70,7 @@ services:
     ("source", "words"),
     [
         (service("runtime: nvidia\nenvironment: ['NVIDIA_VISIBLE_DEVICES=${CARDS}']\n"), "as in ${CARDS:-0} for one"),
+        (service("gpus: 1\ngpus: 2\n"), "line 5: 'gpus' was already given in line 4"),
         (service("gpus: many\n"), "line 4: app asks for 'many' GPUs"),
         (devices("- {driver: nvidia, count: '${N}'}\n"), "from the variable N"),
         (service("gpus: 1\ndeploy: &d {replicas: 1}\n") + "  web: {deploy: *d}\n", "through anchors"),
