@@ -59,9 +59,10 @@ class HealthWatch:
         boot = kernel_log.boot_id(self._root)
         stored = self._load(outcome)
         rebooted = bool(stored.boot_id and boot) and stored.boot_id != boot
-        cards = {uuid: device for uuid, device in devices.items() if not device["parent"]}
-        # With no cards to match them to, the lines are left for a later pass.
-        messages = self._new_messages(stored, boot, outcome) if cards else []
+        cards = {uuid: device for uuid, device in devices.items() if device["uuid"] and not device["parent"]}
+        # Until the driver has told where the cards are, the lines are left for a later pass.
+        reads_log = bool(readings.devices) or any(card["pci"] for card in cards.values())
+        messages = self._new_messages(stored, boot, outcome) if reads_log else []
         outcome.news += _xid_news(messages, cards)
 
         with withdrawals.editing(self._root, paths.FAILURES) as failures:
@@ -81,7 +82,7 @@ class HealthWatch:
 
         # After the failures: if we are killed in between, the next pass reads the same lines and loses nothing.
         if messages or judged != stored.cards or boot != stored.boot_id:
-            position = self._position if cards else stored.kernel_log
+            position = self._position if reads_log else stored.kernel_log
             record.save(self._root, Record(boot, position, judged))
         return outcome
 

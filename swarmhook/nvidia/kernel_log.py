@@ -4,7 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from swarmhook.runtime.errors import SwarmhookError, brief
 
@@ -55,10 +55,10 @@ Message = Xid | DriverLoaded
 
 @dataclass(frozen=True)
 class Position:
-    """How far the log has been read. Numbers start again with each boot."""
+    """How far the device and a file have been read. Reading one leaves the place in the other as it was."""
 
     boot_id: str = ""
-    sequence: int = -1  # of the last record of the device
+    sequence: int = -1  # of the device's last record; the numbers start again with each boot
     inode: int = 0  # of a plain file,
     offset: int = 0  # and the bytes read from it
 
@@ -91,7 +91,7 @@ class KernelLog:
         """The messages that follow a position, and the position after them."""
         try:
             if self._device is None and stat.S_ISREG(os.stat(self._path).st_mode):
-                lines, position = self._read_file(after, boot)
+                lines, position = self._read_file(after)
             else:
                 lines, position = self._read_device(after, boot)
         except OSError as error:
@@ -115,9 +115,9 @@ class KernelLog:
             if header and int(header[2]) > sequence:
                 sequence = int(header[2])
                 lines.append(line)
-        return lines, Position(boot, sequence)
+        return lines, replace(after, boot_id=boot, sequence=sequence)
 
-    def _read_file(self, after: Position, boot: str) -> tuple[list[str], Position]:
+    def _read_file(self, after: Position) -> tuple[list[str], Position]:
         """A file outlives a reboot, so its old lines stay read. A new or shortened file is read from its start."""
         lines = []
         with open(self._path, "rb") as file:
@@ -130,7 +130,7 @@ class KernelLog:
                     break
                 offset = file.tell()
                 lines.append(line.decode(errors="replace").removeprefix("\ufeff").rstrip("\r\n"))
-        return lines, Position(boot, inode=status.st_ino, offset=offset)
+        return lines, replace(after, inode=status.st_ino, offset=offset)
 
 
 def _whole_line(readline: Callable[[int], bytes]) -> bytes | None:

@@ -1,6 +1,7 @@
 """What each GPU is doing now, and what the driver thinks of its health. None means that the driver does not say."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,14 +11,13 @@ from swarmhook.runtime.errors import Problem, SwarmhookError
 from . import nvml
 
 SECONDS = 20
-_QUEUE_SECONDS = 2
 _RECOVERY_FIELD = 230
 _UNSIGNED_LONG_TYPES = (2, 3)
 
 Fault = Literal["lost", "needs_reset"]
 _FAULTS: dict[int, Fault] = {15: "lost", 16: "needs_reset"}
 
-_NOT_LOADED_FIX = "check the driver with 'nvidia-smi' and 'sudo dmesg'"
+_CHECK_DRIVER = "check the driver with 'nvidia-smi' and 'sudo dmesg'"
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,13 @@ def take(driver_root: str = "", seconds: float = SECONDS, queue: str = "") -> Re
     `queue`: the stuck child keeps that lock, and later children then give up before they touch the driver.
     """
     try:
-        answer = child.call(__name__, "child_main", [driver_root, queue], seconds)
+        answer = child.call(__name__, "child_main", [driver_root, queue, str(seconds / 2)], seconds)
     except child.TimedOut:
-        return Readings(problem=Problem(f"the NVIDIA driver did not answer within {seconds:g} s", _NOT_LOADED_FIX))
+        return Readings(problem=Problem(f"the NVIDIA driver did not answer within {seconds:g} s", _CHECK_DRIVER))
     except (SwarmhookError, OSError) as error:
-        return Readings(problem=Problem(f"the NVIDIA driver could not be asked ({error})", _NOT_LOADED_FIX))
+        return Readings(problem=Problem(f"the NVIDIA driver could not be asked ({error})", _CHECK_DRIVER))
     if "problem" in answer:
-        return Readings(problem=Problem(answer["problem"], _NOT_LOADED_FIX))
+        return Readings(problem=Problem(answer["problem"], _CHECK_DRIVER))
     return Readings([_reading(device) for device in answer["devices"]])
 
 
@@ -74,14 +74,16 @@ def _reading(device: dict[str, Any]) -> Reading:
     return Reading(**device, processes=processes)
 
 
-def child_main(driver_root: str, queue: str) -> object:
-    if not queue:
+def child_main(driver_root: str, queue: str = "", queue_seconds: str = "0") -> object:
+    with ExitStack() as stack:
+        try:
+            if queue:
+                stack.enter_context(files.Lock(queue, float(queue_seconds)))
+        except SwarmhookError as error:
+            # A lock file that cannot be made is no reason to go blind.
+            if not isinstance(error.__cause__, OSError):
+                return {"problem": "an earlier question to the NVIDIA driver is still waiting for its answer"}
         return _read_all(driver_root)
-    try:
-        with files.Lock(queue, _QUEUE_SECONDS):
-            return _read_all(driver_root)
-    except SwarmhookError:
-        return {"problem": "an earlier question to the NVIDIA driver is still waiting for its answer"}
 
 
 def _read_all(driver_root: str) -> object:

@@ -3,7 +3,7 @@
 import pytest
 
 from swarmhook.monitor import record, watch
-from swarmhook.runtime import files
+from swarmhook.runtime import files, paths
 from swarmhook.runtime.errors import SwarmhookError
 from tests.support import gpus
 
@@ -155,3 +155,13 @@ def test_a_quiet_pass_writes_nothing_to_disk(watched, running):
     watched.machine.write("/dev/kmsg", "eth0: link is up\n")
     running.make_pass()
     assert stamps() == before
+
+
+def test_an_xid_from_before_the_driver_first_answered_is_not_lost(watched):
+    watched.machine.path(paths.INVENTORY).unlink(missing_ok=True)
+    watched.machine.plug(watched.machine.cards, fault=9)
+    watched.log_xid(1, 62)
+    watched.once()
+    watched.machine.plug(watched.machine.cards)
+    watched.once()
+    assert watched.states == SECOND_FAILED

@@ -174,3 +174,9 @@ def test_reading_goes_on_after_overwritten_records(device, monkeypatch):
 def test_a_log_that_cannot_be_read_says_what_to_do(tmp_path):
     with pytest.raises(SwarmhookError, match=r"absent \(No such file or directory\).*--kernel-log"):
         KernelLog(str(tmp_path / "absent")).read(Position(), "boot")
+
+
+def test_reading_the_device_keeps_the_place_in_a_file(device):
+    log, write = device
+    write(3)
+    assert log.read(Position(inode=5, offset=90), "boot")[1] == Position("boot", 3, 5, 90)

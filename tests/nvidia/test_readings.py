@@ -57,5 +57,6 @@ def test_a_missing_driver_gives_a_problem(driver, take):
 def test_no_child_enters_the_driver_while_an_earlier_one_is_stuck_there(take, tmp_path):
     queue = str(tmp_path / "queue")
     with files.Lock(queue, 1):
-        assert "an earlier question" in take("* hang", queue=queue).problem.message
+        assert "an earlier question" in readings.child_main("", queue, "0.01")["problem"]
     assert len(take(queue=queue).devices) == 3
+    assert len(take(queue=f"{queue}/cannot/be/made").devices) == 3
