@@ -1,31 +1,114 @@
 import sys
+from collections.abc import Iterator
+from functools import partial
 
 import click
 
-from swarmhook.doctor import checks
-from swarmhook.runtime.errors import counted
+from swarmhook.doctor import checks, cluster, probe, summary
+from swarmhook.doctor.cluster import SharedFinding
+from swarmhook.doctor.facts import Facts
+from swarmhook.doctor.findings import Finding, Status
+from swarmhook.node.survey import survey
+from swarmhook.runtime.errors import counted, listed
+from swarmhook.runtime.shapes import Json
 
-from . import options, output
+from . import every_node, options, output
 
-_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": ""}
+_COLOURS: dict[Status, str] = {"ok": "green", "warn": "yellow", "fail": "red", "skip": ""}
+_MOST_NODES = 12
 
 
-@click.command(short_help="Check the whole chain from driver to task on this node.")
-@click.option("--probe", metavar="IMAGE", help="Also start IMAGE once for each kind that has a free GPU.")
+@click.command(short_help="Check the whole chain from driver to task.")
+@click.option(
+    "--probe",
+    "image",
+    metavar="IMAGE",
+    help="Also start IMAGE once for each kind that has a free GPU, and start CUDA there if it has python3.",
+)
+@click.option("--all", "all_nodes", is_flag=True, help="On a manager, give the findings of every node's monitor.")
 @options.root
 @options.as_json
-def doctor(probe: str | None, root: str, as_json: bool) -> None:
+def doctor(image: str | None, all_nodes: bool, root: str, as_json: bool) -> None:
     """Compare the hardware, the files and the running daemon. Exits 1 on a failure."""
-    results = []
-    for name, finding in checks.run(root, probe):
-        results.append({"check": name, **vars(finding)})
+    if all_nodes and image:
+        raise click.UsageError("--probe starts a container on this node alone, so it cannot go with --all")
+    findings = _examine_all(root, as_json) if all_nodes else _examine_node(root, image, as_json)
+    sys.exit(0 if _is_healthy(findings) else 1)
+
+
+def _examine_node(root: str, image: str | None, as_json: bool) -> list[Finding]:
+    facts = Facts(survey(root))
+    findings = []
+    for finding in _findings(facts, image):
+        findings.append(finding)
         if not as_json:
-            lead = f"{finding.status:<5}{name:<12}"
-            fix = output.hanging("fix: ".rjust(len(lead)), finding.fix) if finding.fix else []
-            output.show([*output.hanging(lead, finding.message, colour=_COLOURS[finding.status]), *fix])
-    failures, warnings = (sum(result["status"] == status for result in results) for status in ("fail", "warn"))
+            output.show(_lines(finding))
+
+    to_send = summary.of_run(facts, findings) if image else None
     if as_json:
-        output.show_json({"healthy": not failures, "checks": results})
-    else:
-        output.show(["", f"{counted(failures, 'failure')}, {counted(warnings, 'warning')}"])
-    sys.exit(1 if failures else 0)
+        checked = [_json(finding) for finding in findings]
+        output.show_json({"healthy": _is_healthy(findings), "checks": checked, "summary": to_send})
+        return findings
+    if to_send:
+        output.show(["", "To tell us how it went, send these lines. They name no machine, image or UUID."])
+        output.show(output.table((f"  {topic}", text) for topic, text in to_send.items()))
+    output.show(["", _tally(findings)])
+    return findings
+
+
+def _findings(facts: Facts, image: str | None) -> Iterator[Finding]:
+    yield from checks.examine(facts)
+    if image:
+        yield from checks.run_check("probe", partial(probe.probe, image=image), facts)
+
+
+def _examine_all(root: str, as_json: bool) -> list[Finding]:
+    gathered = every_node.gather(root)
+    readings = cluster.of_interest(gathered.readings)
+    shared = cluster.findings_of_all(gathered.swarm, readings)
+    findings = [each.finding for each in shared]
+    if as_json:
+        output.show_json(
+            {
+                "healthy": _is_healthy(findings),
+                "checks": [{**_json(each.finding), "nodes": each.nodes} for each in shared],
+                "nodes": [every_node.json_of(reading) for reading in readings],
+                "relay_created": gathered.relay_created,
+            }
+        )
+        return findings
+    lines = [line for each in shared if each.finding.status != "ok" for line in _lines(each.finding, _where(each))]
+    heard = sum(reading.condition == "fresh" for reading in readings)
+    total = f"{heard} of {counted(len(readings), 'node')} reported: {_tally(findings)}"
+    output.show([*lines, "", total] if lines else [total])
+    return findings
+
+
+def _where(shared: SharedFinding) -> str:
+    return f"{listed(shared.nodes, _MOST_NODES)}: " if shared.nodes else ""
+
+
+def _lines(finding: Finding, where: str = "") -> list[str]:
+    lead = f"{finding.status:<5}{finding.check:<11} "
+    lines = output.hanging(lead, where + finding.problem.message, colour=_COLOURS[finding.status])
+    if finding.problem.fix:
+        lines += output.hanging("fix: ".rjust(len(lead)), finding.problem.fix)
+    return lines
+
+
+def _json(finding: Finding) -> Json:
+    return {
+        "check": finding.check,
+        "status": finding.status,
+        "message": finding.problem.message,
+        "fix": finding.problem.fix,
+    }
+
+
+def _is_healthy(findings: list[Finding]) -> bool:
+    return all(finding.status != "fail" for finding in findings)
+
+
+def _tally(findings: list[Finding]) -> str:
+    statuses = [finding.status for finding in findings]
+    return f"{counted(statuses.count('fail'), 'failure')}, {counted(statuses.count('warn'), 'warning')}"

@@ -1,19 +1,27 @@
 """Every check, in the order of the chain from driver to task."""
 
+import os
 from collections.abc import Callable, Iterator
-from functools import partial
+from dataclasses import replace
 
 from swarmhook.engine import client
+from swarmhook.node.survey import Survey, survey
+from swarmhook.nvidia.readings import Readings
+from swarmhook.runtime import paths
 from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.swarm import reports
 
-from . import delivery, hardware, probe, setup
-from .facts import Facts, Finding, Skipped
+from . import cgroups, cluster, delivery, hardware, occupancy, setup
+from .facts import Facts
+from .findings import Finding, Skipped, skip
 
 Check = Callable[[Facts], Iterator[Finding]]
 
 # A check ends with its "ok" line, which is shown only if it found nothing else.
 CHECKS: dict[str, Check] = {
     "driver": hardware.driver,
+    "health": occupancy.health,
+    "uvm": hardware.uvm,
     "platform": hardware.platform,
     "settings": setup.settings,
     "daemon.json": setup.daemon_json,
@@ -25,29 +33,55 @@ CHECKS: dict[str, Check] = {
     "docker": setup.running_daemon,
     "injection": delivery.injector,
     "cdi": delivery.cdi_specs,
+    "userns": delivery.user_namespaces,
+    "limits": delivery.memory_limits,
     "unreserved": delivery.unreserved,
-    "engine": delivery.engine_version,
+    "users": occupancy.users,
+    "engine": cluster.engine,
     "toolkit": delivery.toolkit_version,
-    "cgroups": delivery.cgroups,
+    "cgroups": cgroups.daemon_reload,
 }
+_FOR_ANY_NODE = ("driver", "docker", "engine")
+# Once swarmhook is set up, these stand between Docker and every container, with or without a GPU.
+_FOR_ANY_INSTALL = ("settings", "daemon.json", "runtime", "front")
 
 
-def run(root: str, probe_image: str | None = None) -> Iterator[tuple[str, Finding]]:
-    facts = Facts(root)
-    for name, check in CHECKS.items():
-        findings = _findings(check, facts)
-        yield from ((name, finding) for finding in [f for f in findings if f.status != "ok"] or findings)
-    if probe_image:
-        yield from (("probe", finding) for finding in _findings(partial(probe.probe, image=probe_image), facts))
+def examine(facts: Facts) -> Iterator[Finding]:
+    for name in _names_for(facts):
+        yield from _outcome(name, facts)
 
 
-def _findings(check: Check, facts: Facts) -> list[Finding]:
+def for_report(node: Survey, readings: Readings, *, may_ask_docker: bool) -> list[Finding]:
+    """What a node's monitor passes on. The swarm's own dangers are found by whichever manager reads the reports."""
+    facts = Facts(node, readings, "local" if may_ask_docker else "stopped")
+    return [finding for name in _names_for(facts) if name != "engine" for finding in _outcome(name, facts)]
+
+
+def run(root: str) -> Iterator[tuple[str, reports.Finding]]:
+    for found in examine(Facts(survey(root))):
+        yield found.check, reports.Finding(found.check, found.status, found.problem.message, found.problem.fix)
+
+
+def _names_for(facts: Facts) -> list[str]:
+    if facts.has_gpus:
+        return list(CHECKS)
+    is_set_up = any(os.path.exists(facts.root + front) for front in (paths.RUNTIME_FRONT, paths.HOOK_FRONT))
+    return [name for name in CHECKS if name in _FOR_ANY_NODE or (is_set_up and name in _FOR_ANY_INSTALL)]
+
+
+def _outcome(name: str, facts: Facts) -> list[Finding]:
+    findings = run_check(name, CHECKS[name], facts)
+    return [finding for finding in findings if finding.status != "ok"] or findings
+
+
+def run_check(name: str, check: Check, facts: Facts) -> list[Finding]:
+    """An error ends this check alone."""
     findings: list[Finding] = []
     try:
         findings.extend(check(facts))
     except Skipped as skipped:
-        findings.append(Finding("skip", str(skipped)))
+        findings.append(skip(str(skipped)))
     except SwarmhookError as error:
         needs_root = isinstance(error, client.NotAllowed) or isinstance(error.__cause__, PermissionError)
-        findings.append(Finding("skip" if needs_root else "fail", error.problem.message, error.problem.fix))
-    return findings
+        findings.append(Finding("skip" if needs_root else "fail", error.problem))
+    return [replace(finding, check=finding.check or name) for finding in findings]

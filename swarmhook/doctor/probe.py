@@ -1,62 +1,150 @@
-"""Starting a real container for each kind, and looking at what it got."""
+"""Starting a real container for each kind, and looking at what it got and whether CUDA starts there."""
 
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from swarmhook.engine import client
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import SwarmhookError, quoted
+from swarmhook.runtime import cdi, ids, injection
+from swarmhook.runtime.errors import SwarmhookError, brief, counted, quoted
 from swarmhook.runtime.holdings import Holdings
-from swarmhook.runtime.leases import LeaseBook
+from swarmhook.runtime.shapes import Device, Json
 
-from .facts import Facts, Finding
+from .delivery import NEW_SPEC
+from .facts import Facts
+from .findings import Finding, fail, ok, skip
 
 if TYPE_CHECKING:
     import docker
 
 _SECONDS = 120
+_CARD_NODE = re.compile(r"/dev/(nvidia\d+|dxg|nvgpu|nvhost-gpu)")
+_OTHER_IMAGE = "use an image such as python:3-slim"
+_FIX_ABOVE = "fix the failures above, then probe again"
+
+# Each line of its output begins with a word that says what the line is. $1 is the CUDA trial.
+_SCRIPT = """
+echo nodes /dev/*
+for node in /dev/nvidia*; do
+    [ -c $node ] || continue
+    case $( (: <$node) 2>&1) in *"not permitted"*) echo denied $node ;; esac
+done
+unset CUDA_VISIBLE_DEVICES
+if python3 -c 'import ctypes' 2>/dev/null; then echo cuda "$(python3 -c "$1")"; fi
+"""
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What the container saw."""
+
+    nodes: list[str]
+    denied: list[str]  # nodes that it has, and may not open
+    cuda: Json | None  # what the trial printed: empty if it crashed, and None in an image without Python
 
 
 def probe(facts: Facts, image: str) -> Iterator[Finding]:
     facts.local_info()
-    if not facts.advertised:
-        yield Finding("skip", "no GPU kind is advertised")
-    for kind, entry in facts.advertised.items():
-        holdings = Holdings(LeaseBook(facts.root).live())
-        unit = next((unit for unit in entry.units if not holdings.blockers(unit)), None)
-        if not unit:
-            yield Finding("skip", f"{kind} has no free GPU")
+    facts.inventory()
+    table = facts.node.table
+    if not table.advertised:
+        yield skip("no GPU kind is advertised")
+    ready = {device["uuid"] for device in facts.ready}
+    for kind in table.advertised:
+        holdings = Holdings(facts.node.leases())
+        free = [unit for unit in table.units(kind) if ids.gpu_of(unit) in ready and not holdings.blockers(unit)]
+        if not free:
+            yield skip(f"{kind} has no free GPU")
             continue
-        gpu = facts.inventory().by_uuid[ids.gpu_of(unit)]
+        candidates = [table.devices[gpu] for gpu in ids.gpus_of(free)]
+        if not candidates[0]["slot_mib"]:  # a share by size goes where it fits best, whichever card is named
+            candidates = candidates[:1]
         try:
-            with client.connect(facts.root) as api:
-                nodes = _device_nodes(api, image, f"{ids.variable_of(kind)}={unit}")
+            with facts.docker() as api:
+                sight = read_sight(_run(api, image, f"{ids.variable_of(kind)}={free[0]}"))
         except SwarmhookError as error:
-            yield Finding(
-                "fail",
-                f"{kind}: {error.problem.message}",
-                error.problem.fix or "mend the failures above, then probe again",
-            )
+            yield fail(f"{kind}: {error.problem.message}", error.problem.fix or _FIX_ABOVE)
             continue
-        cards = [node for node in nodes if re.fullmatch(r"/dev/(nvidia\d+|dxg|nvgpu|nvhost-gpu)", node)]
-        if cards == [f"/dev/nvidia{gpu.minor}"] or (gpu.minor is None and cards):
-            yield Finding("ok", f"{kind}: the container got {cards[0]} ({gpu.name}) alone")
-        else:
-            problem = f"{kind}: the container got {' '.join(cards) or 'no GPU'} in place of /dev/nvidia{gpu.minor}"
-            yield Finding("fail", problem, "mend the failures above, and check the CDI spec or NVIDIA's runtime")
+        yield from judge(kind, candidates, sight, is_jetson=facts.snapshot["is_jetson"])
 
 
-def _device_nodes(api: "docker.APIClient", image: str, reservation: str) -> list[str]:
+def read_sight(output: str) -> Sight:
+    lines = [line.partition(" ") for line in output.splitlines()]
+    said: dict[str, list[str]] = {}
+    for word, _, rest in lines:
+        said.setdefault(word, []).append(rest)
+    cuda = None
+    if "cuda" in said:
+        cuda = {}
+        # The library may print lines of its own before the trial's.
+        with suppress(ValueError):
+            cuda = json.loads(output[output.rindex('{"step"') :].splitlines()[0])
+    return Sight(" ".join(said.get("nodes", ())).split(), said.get("denied", []), cuda)
+
+
+def judge(kind: str, candidates: list[Device], sight: Sight, *, is_jetson: bool = False) -> Iterator[Finding]:
+    """The container should have got one of the candidates, and no other GPU."""
+    cards = [node for node in sight.nodes if _CARD_NODE.fullmatch(node)]
+    matches = [device for device in candidates if _is_all_of(cards, device)]
+    if not matches:
+        problem = f"the container got {' '.join(cards) or 'no GPU'} in place of /dev/nvidia{candidates[0]['minor']}"
+        yield fail(f"{kind}: {problem}", "fix the failures above, and check the CDI spec or NVIDIA's runtime")
+        return
+    needs_control_nodes = not is_jetson and "/dev/dxg" not in cards
+    if needs_control_nodes and cdi.CONTROL not in sight.nodes:
+        yield fail(f"{kind}: the container got no {cdi.CONTROL}, so CUDA cannot start", NEW_SPEC)
+    elif needs_control_nodes and cdi.UVM not in sight.nodes:
+        yield fail(f"{kind}: the container got no {cdi.UVM}, so CUDA cannot start", injection.LOAD_UVM)
+    elif sight.denied:
+        yield fail(f"{kind}: the container has {' '.join(sight.denied)}, but may not open it", NEW_SPEC)
+    else:
+        yield ok(f"{kind}: the container got {cards[0]} ({matches[0]['model']}) alone")
+        yield replace(_judge_cuda(matches, sight.cuda), check="cuda")
+
+
+def _is_all_of(cards: list[str], device: Device) -> bool:
+    """Under WSL2 and on a Jetson the driver tells no minor."""
+    if device["minor"] is None:
+        return bool(cards)
+    return cards == [f"/dev/nvidia{device['minor']}"]
+
+
+def _judge_cuda(devices: list[Device], trial: Json | None) -> Finding:
+    """These messages go into the summary that users send, so they name no machine, image or UUID."""
+    model = devices[0]["model"]
+    if trial is None:
+        return skip(f"{model}: CUDA was not checked, since the image has no python3", _OTHER_IMAGE)
+    if not trial:
+        return fail(f"{model}: the CUDA trial crashed", "look for Xid errors in 'sudo dmesg'")
+    if trial["error"] == "no glibc":
+        return skip(f"{model}: CUDA was not checked, since NVIDIA's library needs an image with glibc", _OTHER_IMAGE)
+    if trial["step"] == "load":
+        return fail(f"{model}: libcuda.so.1 does not load in the container", NEW_SPEC)
+    if trial["error"]:
+        fix = "see whether CUDA starts outside a container, and look for Xid errors in 'sudo dmesg'"
+        return fail(f"{model}: {trial['step']} failed with {brief(trial['error'])}", fix)
+    if trial["count"] != 1:
+        return fail(f"{model}: CUDA sees {counted(trial['count'], 'GPU')}, and one was reserved", NEW_SPEC)
+    if not any(trial["uuid"] in device["uuid"].lower() for device in devices):
+        return fail(f"{model}: CUDA sees another GPU than the one that was reserved", NEW_SPEC)
+    major, rest = divmod(trial["version"], 1000)
+    return ok(f"{model}: CUDA {major}.{rest // 10} started on the reserved GPU, and 1 MiB was written and read back")
+
+
+def _run(api: "docker.APIClient", image: str, reservation: str) -> str:
     import docker
 
     api.timeout = _SECONDS
+    trial = Path(__file__).with_name("cuda_trial.py").read_text()
     # The output is read back, which not every logging driver allows.
     host_config = api.create_host_config(network_mode="none", log_config={"Type": "json-file"})  # type: ignore[arg-type]
     try:
         container = api.create_container(
             image,
-            entrypoint=["sh", "-c", "echo /dev/*"],
+            entrypoint=["sh", "-c", _SCRIPT, "probe", trial],
             environment=[reservation],
             host_config=host_config,
         )["Id"]
@@ -65,6 +153,6 @@ def _device_nodes(api: "docker.APIClient", image: str, reservation: str) -> list
     try:
         api.start(container)
         api.wait(container, timeout=_SECONDS)
-        return api.logs(container).decode(errors="replace").split()
+        return api.logs(container, stderr=False).decode(errors="replace")
     finally:
         api.remove_container(container, force=True, v=True)

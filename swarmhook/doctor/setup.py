@@ -3,119 +3,174 @@
 import os
 from collections.abc import Iterator
 
-from swarmhook.configure import front, restart, validate
-from swarmhook.engine import client, dockerd_flags, resources
-from swarmhook.engine.daemon_json import RESOURCES, RESOURCES_MISSPELT, RUNTIME_NAME
-from swarmhook.node.advertised import advertised_gpus, doubts
+from swarmhook.configure import front
+from swarmhook.engine import client, dockerd_check, dockerd_flags, pending, resources
+from swarmhook.engine.daemon_json import DEFAULT_RUNTIME, LABELS, RESOURCES, RESOURCES_MISSPELT, RUNTIME_NAME
+from swarmhook.node.advertised import possible_gpu_resources
 from swarmhook.node.settings import NVIDIA_KEY, OUR_KEYS, describe_stray
-from swarmhook.nvidia.gpus import Inventory
 from swarmhook.runtime import files, ids, limits, paths, programs
 from swarmhook.runtime.errors import quoted
 
-from .facts import CONFIGURE, CONFIGURE_AND_RESTART, Facts, Finding
+from .facts import Facts
+from .findings import CONFIGURE, CONFIGURE_AND_RESTART, Finding, Skipped, fail, ok, warn
+
+_TAKE_EFFECT = "run 'sudo swarmhook configure --restart'"
 
 
 def settings(facts: Facts) -> Iterator[Finding]:
     config = facts.config.examine()
+    if facts.node.settings_problem:  # in the file of cordons or of failures
+        yield Finding("fail", facts.node.settings_problem)
+    for fault in config.faults:
+        yield Finding("fail", fault)
     for *tables, key in config.misplaced_keys():
         problem = f"{key} sits inside [{'.'.join(tables)}] in {paths.CONFIG}, where nothing reads it"
-        yield Finding("fail", problem, f"move it above the first table, or {CONFIGURE}")
+        yield fail(problem, f"move it above the first table, or {CONFIGURE}")
     for path in config.stray_choices():
-        stray = describe_stray(path)
-        yield Finding("fail", stray.message, stray.fix)
+        yield Finding("fail", describe_stray(path))
     for key, nearest in config.unknown_keys().items():
         fix = f"rename it to {nearest}" if nearest else f"remove it; the keys are {', '.join(OUR_KEYS)}"
-        yield Finding("fail", f"{paths.CONFIG} has the unknown key {quoted(key)} under [swarmhook]", fix)
+        yield fail(f"{paths.CONFIG} has the unknown key {quoted(key)} under [swarmhook]", fix)
     if isinstance(config.data.get(NVIDIA_KEY), list):
-        yield Finding("fail", f"{NVIDIA_KEY} is an array, on which NVIDIA's runtime fails", CONFIGURE)
-    yield Finding("ok", paths.CONFIG)
+        yield fail(f"{NVIDIA_KEY} is an array, on which NVIDIA's runtime fails", CONFIGURE)
+    yield ok(paths.CONFIG)
 
 
 def daemon_json(facts: Facts) -> Iterator[Finding]:
     daemon = facts.daemon.examine()
-    rejections, clashes = resources.rejections(daemon.resources), facts.startup().clashes(daemon.data)
+    rejections = resources.rejections(daemon.resources)
     for problem in rejections:
-        yield Finding("fail", f"dockerd will not start: {problem}", f"correct it in {daemon.name}, or {CONFIGURE}")
-    for flag in clashes:
-        error = dockerd_flags.clash_error(flag, daemon.name)
-        yield Finding("fail", error.problem.message, error.problem.fix)
+        yield fail(f"dockerd will not start: {problem}", f"correct it in {daemon.name}, or {CONFIGURE}")
+    for flag in facts.startup().clashes(daemon.data):
+        yield Finding("fail", dockerd_flags.clash_problem(flag, daemon.name))
     if RESOURCES_MISSPELT in daemon.data:
-        yield Finding("fail", f"dockerd ignores {RESOURCES_MISSPELT}; the key is {RESOURCES}", CONFIGURE)
-    if not rejections and (complaint := validate.dockerd_complaint(daemon.source)[0]):
-        yield Finding("fail", f"dockerd will not start: {complaint}", f"correct it in {daemon.name}")
-    yield Finding("ok", daemon.name)
+        yield fail(f"dockerd ignores {RESOURCES_MISSPELT}; the key is {RESOURCES}", CONFIGURE)
+    if not rejections and (complaint := dockerd_check.complaint(daemon.source).complaint):
+        yield fail(f"dockerd will not start: {complaint}", f"correct it in {daemon.name}")
+    yield ok(daemon.name)
 
 
 def variables(facts: Facts) -> Iterator[Finding]:
-    config = facts.config()
-    inventory = facts.inventory() if facts.inventory.works else Inventory([])
-    advertised = advertised_gpus(facts.daemon().resources, inventory, config)
-    for kind in advertised:
-        if ids.variable_of(kind) not in config.runtime["gpu_variables"]:
-            problem = f"{kind} is advertised but {ids.variable_of(kind)} is not in swarm-resources, so its tasks fail"
-            yield Finding("fail", problem, CONFIGURE)
-    for problem, fix in doubts(facts.daemon().resources, advertised) if inventory.gpus else ():
-        yield Finding("warn", problem, fix)
-    yield Finding("ok", "every advertised GPU kind is in swarm-resources")
+    facts.config()
+    node = facts.node
+    if node.docker_files_problem and not node.resources:
+        raise Skipped("needs daemon.json")
+    for kind in node.table.advertised:
+        variable = ids.variable_of(kind)
+        if variable not in node.table.gpu_variables:
+            yield fail(f"{kind} is advertised but {variable} is not in swarm-resources, so its tasks fail", CONFIGURE)
+    if facts.inventory.works:
+        for problem in possible_gpu_resources(node.resources, node.table.advertised):
+            yield Finding("warn", problem)
+    yield ok("every advertised GPU kind is in swarm-resources")
 
 
 def runtime(facts: Facts) -> Iterator[Finding]:
-    daemon = facts.daemon()
-    default = daemon.default_runtime or "runc"
-    if default == RUNTIME_NAME or not facts.config().choices.hook:
-        path = daemon.runtimes.get(default, {}).get("path")
-        if not programs.is_ours(str(path)):
-            cause = " ('nvidia-ctk runtime configure' resets it)" if default == "nvidia" else ""
-            cause = cause or (f", whose path is {quoted(path)}" if default == RUNTIME_NAME else "")
-            problem = f"default-runtime is {default}{cause}, so tasks do not pass through swarmhook"
-            yield Finding("fail", problem, "run 'sudo swarmhook configure --restart'")
-        yield Finding("ok", "swarmhook is the default runtime")
+    daemon, startup = facts.daemon(), facts.startup()
+    default = daemon.default_runtime or startup.value(DEFAULT_RUNTIME, "runc")
+    if default != RUNTIME_NAME and facts.config().choices.hook:
+        yield from _hook_install(facts, default)
         return
+    path = str({**daemon.runtimes, **startup.runtimes}.get(default, {}).get("path"))
+    if programs.is_ours(path):
+        yield ok("swarmhook is the default runtime")
+    elif default == RUNTIME_NAME:
+        yield fail(f"the runtime {RUNTIME_NAME} has the path {quoted(path)}, which is not swarmhook's", _TAKE_EFFECT)
+    else:
+        cause = " ('nvidia-ctk runtime configure' resets it)" if default == "nvidia" else ""
+        problem = f"Docker's settings make {quoted(default)} the default runtime{cause}, and tasks need swarmhook there"
+        yield fail(problem, _TAKE_EFFECT)
+
+
+def _hook_install(facts: Facts, default: str) -> Iterator[Finding]:
     config = facts.config()
-    for name, actual, wanted in (
-        ("default-runtime", default, "nvidia"),
-        ("the toolkit's mode", config.runtime["mode"], "legacy"),
-        ("the toolkit's hook path", config.hook_path, paths.HOOK_FRONT),
-    ):
-        if actual != wanted:
-            problem = f"{name} is {quoted(actual)}, and a --hook install needs {wanted}"
-            yield Finding("fail", problem, "run 'sudo swarmhook configure --restart'")
-    yield Finding("ok", "NVIDIA's runtime is the default, with swarmhook as its hook")
+    mode = config.runtime["mode"]
+    needs = "and a --hook install needs"
+    if default != "nvidia":
+        yield fail(f"the default runtime is {quoted(default)}, {needs} nvidia", _TAKE_EFFECT)
+    if mode != "legacy":
+        yield fail(f"the toolkit's mode is {quoted(mode)}, {needs} legacy", _TAKE_EFFECT)
+    if config.hook_path != paths.HOOK_FRONT:
+        yield fail(f"the toolkit's hook path is {quoted(config.hook_path)}, {needs} {paths.HOOK_FRONT}", _TAKE_EFFECT)
+    yield ok("NVIDIA's runtime is the default, with swarmhook as its hook")
 
 
 def front_script(facts: Facts) -> Iterator[Finding]:
-    path = paths.HOOK_FRONT if facts.config.works and facts.config().choices.hook else paths.RUNTIME_FRONT
-    if not facts.config.works and not os.path.exists(facts.root + path):
-        path = paths.HOOK_FRONT if os.path.exists(facts.root + paths.HOOK_FRONT) else path
+    path = _front_in_use(facts)
     script = files.read_if_present(facts.root + path, limits.MIB)
     if script is None or not os.access(facts.root + path, os.X_OK):
-        yield Finding("fail", f"{path} is {'missing' if script is None else 'not executable'}", CONFIGURE)
+        yield fail(f"{path} is {'missing' if script is None else 'not executable'}", CONFIGURE)
         return
     named = front.programs_in(script)
     gone = [program for program in named.values() if not os.path.exists(program)]
     for program in gone:
-        yield Finding("fail", f"{path} calls {program}, which is gone", CONFIGURE)
+        yield fail(f"{path} calls {program}, which is gone", CONFIGURE)
     if "python" not in named or "launcher" not in named:
-        yield Finding("fail", f"{path} is not a script that swarmhook wrote", CONFIGURE)
+        yield fail(f"{path} is not a script that swarmhook wrote", CONFIGURE)
     elif facts.config.works and not gone:
         config = facts.config().runtime
         runc = programs.low_level_runtime(config["runtimes"]) if "runc" in named else ""
         if script != front.render(path, config, runc, named["python"], named["launcher"]):
-            yield Finding("warn", f"{path} is older than config.toml or this version of swarmhook", CONFIGURE)
-    yield Finding("ok", path)
+            yield warn(f"{path} is older than config.toml or this version of swarmhook", CONFIGURE)
+    yield ok(path)
+
+
+def _front_in_use(facts: Facts) -> str:
+    if facts.config.works:
+        is_hook = facts.config().choices.hook
+    else:
+        has_runtime_front = os.path.exists(facts.root + paths.RUNTIME_FRONT)
+        is_hook = os.path.exists(facts.root + paths.HOOK_FRONT) and not has_runtime_front
+    return paths.HOOK_FRONT if is_hook else paths.RUNTIME_FRONT
 
 
 def running_daemon(facts: Facts) -> Iterator[Finding]:
     version = facts.info.examine().get("ServerVersion")
-    info, daemon = facts.local_info(), facts.daemon()
-    # Never a bare reload: the file may be the one that is wrong.
-    gentle = "run 'sudo swarmhook configure --restart'; a reload is enough for this, and stops no task"
-    fix = gentle if restart.reload_is_enough(daemon, info) else CONFIGURE_AND_RESTART
-    given_as_flags = {flag.key for flag in facts.startup().flags}
-    pending = {key: text for key, text in client.differences(daemon, info).items() if key not in given_as_flags}
-    if pending:
-        first, *others = pending
+    info = facts.local_info()
+    waiting = pending.compare(facts.daemon(), info, facts.startup())
+    if waiting.differences.keys() <= {RESOURCES, LABELS} and _only_counts_too_many(facts, info):
+        yield warn(
+            "the running Docker still advertises a GPU that is out of service, so a task may be sent and refused",
+            "no restart is needed: with this node's monitor on, 'swarmhook sync' on a manager corrects swarm's count",
+        )
+    elif waiting.differences:
+        first, *others = waiting.differences
         also = f" (also pending: {', '.join(others)})" if others else ""
-        yield Finding("fail", f"a restart is pending: in {first}, the running Docker {pending[first]}{also}", fix)
-    swarm = (info.get("Swarm") or {}).get("LocalNodeState")
-    yield Finding("ok", f"{version} runs what daemon.json says" + ("" if swarm == "active" else "; not in a swarm"))
+        yield fail(f"a {waiting.action} is pending: {waiting.differences[first]}{also}", _way_to_apply(waiting))
+    is_in_swarm = (info.get("Swarm") or {}).get("LocalNodeState") == "active"
+    yield ok(f"{version} runs what daemon.json says" + ("" if is_in_swarm else "; not in a swarm"))
+
+
+def _way_to_apply(waiting: pending.Pending) -> str:
+    """Never a bare reload: the file may be the one that is wrong."""
+    if waiting.action == "restart":
+        return CONFIGURE_AND_RESTART
+    if waiting.updates_node:
+        caution = "New labels are a node update, so first see what 'swarmhook doctor' on a manager says"
+        return f"{_TAKE_EFFECT}, which will only reload Docker. {caution}"
+    return f"{_TAKE_EFFECT}, which will only reload Docker"
+
+
+def _only_counts_too_many(facts: Facts, info: client.Info) -> bool:
+    """Whether the running Docker's resources are those of its settings, plus cards that no task is given anyway."""
+    wanted = resources.group(facts.node.resources)
+    running = resources.from_api(info.get("GenericResources"))
+    ready = {device["uuid"] for device in facts.ready}
+    has_card_out = any(device["state"] in ("excluded", "failed") for device in facts.node.table.devices.values())
+    has_surplus = False
+    for kind in {*wanted, *running}:
+        in_file, in_daemon = wanted.get(kind, []), running.get(kind, [])
+        count = resources.count_in(in_daemon) if in_daemon else None
+        if count is None:
+            surplus = set(in_daemon) - set(in_file)
+            is_harmless = set(in_file) <= set(in_daemon) and all(
+                ids.is_full_uuid(gpu) and gpu not in ready for gpu in ids.gpus_of(surplus)
+            )
+            has_surplus |= bool(surplus)
+        else:
+            wanted_count = resources.count_in(in_file) if in_file else 0
+            is_harmless = wanted_count == count or (wanted_count is not None and wanted_count < count and has_card_out)
+            has_surplus |= wanted_count != count
+        if not is_harmless:
+            return False
+    return has_surplus

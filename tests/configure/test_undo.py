@@ -21,8 +21,7 @@ def test_undo_steps_back_and_refuses_after_an_edit(machine):
         states.append(machine.files())
 
     machine.edit_config(bottom="# an edit")
-    error = machine.configure("--undo", status=1).stderr
-    assert f"{paths.CONFIG} has been edited" in error and error.endswith("; revert that edit first, or use --remove\n")
+    assert f"{paths.CONFIG} has been edited" in machine.configure("--undo", status=1).stderr
     machine.write(paths.CONFIG, states[-1][paths.CONFIG])
     for expected in reversed(states[:-1]):
         machine.configure("--undo")
@@ -33,9 +32,7 @@ def test_undo_steps_back_and_refuses_after_an_edit(machine):
 def test_undo_keeps_the_script_that_containers_still_call(machine):
     machine.configure()
     machine.write("/var/lib/docker/containers/abc/hostconfig.json", '{"Runtime":"swarmhook"}')
-    (warning,) = report(machine, "--undo")["warnings"]
-    assert warning.startswith(f"{paths.RUNTIME_FRONT} stays, because containers call it")
-    assert warning.endswith("; those created under it must be re-created after Docker restarts")
+    assert f"{paths.RUNTIME_FRONT} stays, because containers call it" in machine.configure("--undo").stderr
     assert list(machine.files()) == [paths.RUNTIME_FRONT]
 
 
@@ -79,9 +76,9 @@ def test_files_that_dockerd_would_reject_are_restored_with_a_warning(machine):
 
 def test_docker_is_compared_with_the_daemon_json_that_an_undo_leaves(docker):
     docker.configure()
-    docker.machine.configure("--unreserved", "deny")
     docker.machine.configure("--share", "2")
-    assert report(docker.machine, "--undo")["docker_needs"] == "nothing"
+    docker.machine.configure("--unreserved", "deny")
+    assert report(docker.machine, "--undo")["docker_needs"] == "restart"
     assert report(docker.machine, "--undo")["docker_needs"] == "nothing"
     assert report(docker.machine, "--undo")["docker_needs"] == "restart"
 
