@@ -17,7 +17,9 @@ INTERVAL = int(os.environ.get("SWARMHOOK_LAB_MONITOR_INTERVAL", 3))
 def turn_on(node, options=""):
     node.write(f"/etc/systemd/system/{UNIT}.service", (REPOSITORY / f"packaging/{UNIT}.service").read_text())
     node.write(f"/etc/default/{UNIT}", f"OPTIONS=--kernel-log {KERNEL_LOG} --interval {INTERVAL} {options}\n")
-    node.run(f"touch {KERNEL_LOG} && systemctl daemon-reload && systemctl enable --now {UNIT}")
+    # The stand-in toolkit records its calls, even those that only ask its version.
+    node.write(f"/etc/systemd/system/{UNIT}.service.d/lab.conf", "[Service]\nReadWritePaths=-/run/toolkit.calls\n")
+    node.run(f"touch {KERNEL_LOG} /run/toolkit.calls && systemctl daemon-reload && systemctl enable --now {UNIT}")
     wait_for(lambda: report_of(node), f"the first report of {node.name}")
 
 
