@@ -56,6 +56,8 @@ def plan(setup: Setup, inventory: Inventory, flags: Flags, *, is_from_driver: bo
         _check_counts(change.layout, table.build(inventory, new, ours), foreign)
     gpus = list(dict.fromkeys(gpu for kind in change.layout.values() for gpu in kind.gpus))
     our_labels = labels.describe(gpus, hardware.models, inventory)
+    if change.choices.counts:
+        our_labels += labels.of_counts({name: len(kind.units) for name, kind in change.layout.items()})
     edited = daemon.edited(
         {
             RESOURCES_MISSPELT: None,

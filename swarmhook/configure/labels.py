@@ -5,7 +5,7 @@ import re
 from swarmhook.engine.pending import LABEL_PREFIX
 from swarmhook.nvidia.gpus import Gpu, Inventory
 from swarmhook.nvidia.kinds import PREFIX
-from swarmhook.runtime.ids import version_of
+from swarmhook.runtime import ids
 from swarmhook.runtime.requirements import CUDA_AT_LEAST_LABEL
 
 MEMORY_STEPS_GB = (4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 141, 180, 256)
@@ -16,7 +16,16 @@ _REPORTED_PART, _REPORTED_PART_IF_LARGE = 0.92, 0.98
 _OLDEST_CUDA = 10
 _MODEL_LABEL = f"{LABEL_PREFIX}gpu.model."
 # The prefix alone does not make a label ours: an operator may have used it too.
-_FAMILIES = ("gpu.count=", "gpu.models=", "gpu.model.", "gpu.memory.at-least.", "driver=", "cuda=", "cuda.at-least.")
+_FAMILIES = (
+    "gpu.count=",
+    "gpu.counted=",
+    "gpu.models=",
+    "gpu.model.",
+    "gpu.memory.at-least.",
+    "driver=",
+    "cuda=",
+    "cuda.at-least.",
+)
 
 
 def is_ours(label: str) -> bool:
@@ -46,9 +55,15 @@ def describe(gpus: list[Gpu], model_kinds: dict[str, str], inventory: Inventory)
     if inventory.cuda:
         labels.append(f"cuda={inventory.cuda}")
     labels = [LABEL_PREFIX + label for label in labels]
-    if cuda := version_of(inventory.cuda):
+    if cuda := ids.version_of(inventory.cuda):
         labels += [f"{CUDA_AT_LEAST_LABEL}{major}=true" for major in range(_OLDEST_CUDA, cuda[0] + 1)]
     return labels
+
+
+def of_counts(counts: dict[str, int]) -> list[str]:
+    """Names the kinds that a manager could not tell from other resources, as it cannot tell small=2 from ssd=2."""
+    kinds = sorted(kind for kind, count in counts.items() if not ids.names_gpus(kind, [str(count)]))
+    return [f"{LABEL_PREFIX}gpu.counted={','.join(kinds)}"] if kinds else []
 
 
 def _largest_step(gpu: Gpu) -> int:

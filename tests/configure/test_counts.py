@@ -59,6 +59,16 @@ def test_a_count_means_the_gpus_that_uuids_named(machine, by_hand, flags, resour
     assert machine.resources == by_uuid
 
 
+def test_a_label_tells_managers_which_counts_are_gpus(machine):
+    def labels_after(*flags):
+        settle(machine, *flags)
+        return [label for label in machine.daemon["labels"] if "counted" in label]
+
+    assert labels_after("--counts") == []
+    assert labels_after("--kind", "0=small", "--kind", "2=big") == ["swarmhook.gpu.counted=big,small"]
+    assert labels_after("--no-counts") == []
+
+
 def test_a_task_gets_the_card_of_a_hand_made_kind(driver):
     advertise(driver, f"small={B}", f"big={A}", f"big={L4}")
     driver.configure("--counts")

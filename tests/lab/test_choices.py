@@ -38,6 +38,12 @@ def test_with_counts_a_swapped_card_and_an_exclusion_need_no_restart(cluster):
     assert started_at(node) == before
 
 
+def test_a_count_reaches_a_task_through_the_hook(cluster):
+    node = declare(cluster, "--counts --hook --kind 1=spare")
+    cluster.service("infer", "spare=1")
+    assert node.gpus_of(node.wait_for_task("infer")) == [B.node]
+
+
 @pytest.mark.parametrize("form", ["--counts", "--no-counts"])
 def test_slots_of_a_size_fill_mixed_cards(cluster, form):
     node = declare(cluster, f"{form} --kind gpu_6gb --share 6GB --exclude 1")
