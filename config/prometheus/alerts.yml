@@ -51,7 +51,7 @@ groups:
 
       - alert: SwarmhookUnreservedUser
         expr: |
-          sum without (how) (swarmhook_gpu_unreserved_users{how!="opted-out"}) > 0
+          sum without (how) (swarmhook_gpu_unreserved_users{how!="monitoring"}) > 0
           and swarmhook_gpu_slots_held > 0
         for: 10m
         labels:

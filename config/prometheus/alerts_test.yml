@@ -83,7 +83,7 @@ tests:
       - {series: 'swarmhook_gpu_slots_held{instance="a", gpu="0"}', values: 1x15}
       - {series: 'swarmhook_gpu_unreserved_users{instance="a", gpu="1", how="process"}', values: 1x15}
       - {series: 'swarmhook_gpu_slots_held{instance="a", gpu="1"}', values: 0x15}
-      - {series: 'swarmhook_gpu_unreserved_users{instance="a", gpu="2", how="opted-out"}', values: 1x15}
+      - {series: 'swarmhook_gpu_unreserved_users{instance="a", gpu="2", how="monitoring"}', values: 1x15}
       - {series: 'swarmhook_gpu_slots_held{instance="a", gpu="2"}', values: 1x15}
     alert_rule_test:
       - eval_time: 11m

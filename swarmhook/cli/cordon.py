@@ -4,7 +4,7 @@ from time import sleep
 import click
 
 from swarmhook.monitor import cordons, eviction, tenants
-from swarmhook.monitor.eviction import Occupant
+from swarmhook.monitor.eviction import Holder
 from swarmhook.monitor.watch import name_of
 from swarmhook.node import survey
 from swarmhook.node.survey import Survey
@@ -32,7 +32,7 @@ def cordon(gpu: str, reason: str, evict: bool, root: str) -> None:
 
     node = survey.gather(root, lambda _settings: before.driver, lambda _sources: None)
     present = tenants.find(node)
-    holders = eviction.occupants(node, present, device["uuid"])
+    holders = eviction.holders_of(node, present, device["uuid"])
     count_follows = eviction.count_follows(node, present)
     if not (evict and holders):
         say(who_holds(holders))
@@ -58,7 +58,7 @@ def say(text: str) -> None:
     output.show(output.wrap(text, output.width()))
 
 
-def who_holds(holders: list[Occupant]) -> str:
+def who_holds(holders: list[Holder]) -> str:
     if not holders:
         return "Nobody holds it."
     return f"It is still held by {listed([holder.name for holder in holders], most=20)}."
@@ -87,14 +87,14 @@ def _shortest(device: Device) -> str:
     return device["index"] or device["uuid"]
 
 
-def _holders_if_still_cordoned(node: Survey, device: Device) -> list[Occupant]:
+def _holders_if_still_cordoned(node: Survey, device: Device) -> list[Holder]:
     """After an uncordon, the card could have a new holder that nobody meant to stop."""
     if not cordons.is_cordoned(node.root, device["uuid"]):
         raise SwarmhookError(f"{name_of(device)} was uncordoned meanwhile, so nothing was stopped")
-    return eviction.occupants(node, tenants.find(node), device["uuid"])
+    return eviction.holders_of(node, tenants.find(node), device["uuid"])
 
 
-def _evict(root: str, holders: list[Occupant]) -> bool:
+def _evict(root: str, holders: list[Holder]) -> bool:
     """Whether all were stopped. One that cannot be does not save the others."""
     remaining = []
     for holder in holders:

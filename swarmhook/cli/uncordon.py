@@ -37,11 +37,11 @@ def uncordon(gpu: str, root: str) -> None:
 
     card = node.table.devices.get(device["parent"])
     if device["state"] in ("ready", "partitioned"):
-        say(f"It is in service. {who_holds(eviction.occupants(node, tenants.find(node), uuid))}")
+        say(f"It is in service. {who_holds(eviction.holders_of(node, tenants.find(node), uuid))}")
     elif card and card["state"] == device["state"] != "excluded":
         say(f"It stays out, because its card is {card['state']}. Run 'sudo swarmhook uncordon {card['index']}'.")
     else:
-        say(f"It stays out: {device['reason']}. {who_holds(eviction.occupants(node, tenants.find(node), uuid))}")
+        say(f"It stays out: {device['reason']}. {who_holds(eviction.holders_of(node, tenants.find(node), uuid))}")
 
     if done.failure and (evidence := cordons.standing_evidence(node, device)):
         output.tell(f"the monitor will take it out again, because {evidence}", "warning: ")

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from swarmhook.engine import client
-from swarmhook.node.survey import Survey, survey
+from swarmhook.node.survey import Survey
 from swarmhook.nvidia.readings import Readings
 from swarmhook.runtime import paths
 from swarmhook.runtime.errors import SwarmhookError
-from swarmhook.swarm import reports
 
 from . import cgroups, cluster, delivery, hardware, occupancy, setup
 from .facts import Facts
@@ -55,11 +54,6 @@ def for_report(node: Survey, readings: Readings, *, may_ask_docker: bool) -> lis
     """What a node's monitor passes on. The swarm's own dangers are found by whichever manager reads the reports."""
     facts = Facts(node, readings, "local" if may_ask_docker else "stopped")
     return [finding for name in _names_for(facts) if name != "engine" for finding in _outcome(name, facts)]
-
-
-def run(root: str) -> Iterator[tuple[str, reports.Finding]]:
-    for found in examine(Facts(survey(root))):
-        yield found.check, reports.Finding(found.check, found.status, found.problem.message, found.problem.fix)
 
 
 def _names_for(facts: Facts) -> list[str]:

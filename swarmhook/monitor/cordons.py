@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from swarmhook.node import inventory, survey, withdrawals
 from swarmhook.node.survey import Survey
 from swarmhook.node.withdrawals import Withdrawal
-from swarmhook.nvidia import readings
+from swarmhook.nvidia import readings, verdicts
 from swarmhook.runtime import events, ids, paths
 from swarmhook.runtime.errors import SwarmhookError, listed, quoted
 from swarmhook.runtime.shapes import Device
 
 from . import health, record
-from .watch import name_of, reading_of
+from .watch import name_of
 
 REASON_LIMIT = 500
 NO_REASON = "no reason was given"
@@ -105,7 +105,8 @@ def uncordon(node: Survey, uuid: str) -> Uncordoned:
 def standing_evidence(node: Survey, device: Device) -> str:
     """What the driver holds against the card at this moment, if it answers in time."""
     taken = readings.take(node.settings.driver_root and node.root + node.settings.driver_root, _SHORT_WAIT)
-    return health.CardHealth(health.drivers_evidence(reading_of(device, taken))).reason
+    evidence = verdicts.drivers_evidence(verdicts.reading_of_card(device, taken))
+    return health.CardHealth(evidence).reason
 
 
 def _forget(root: str, uuid: str) -> None:

@@ -18,7 +18,7 @@ _USUAL_GRACE_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Occupant:
+class Holder:
     container: str
     name: str
     is_task: bool
@@ -31,7 +31,7 @@ class Stopped:
     exit_status: int | None  # None if the container was removed before we could ask
 
 
-def occupants(node: Survey, tenants: Tenants, uuid: str) -> list[Occupant]:
+def holders_of(node: Survey, tenants: Tenants, uuid: str) -> list[Holder]:
     devices = node.table.devices
     # A slice is also held by whoever holds its card.
     uuids = {uuid, devices[uuid]["parent"], *(device["uuid"] for device in node.table.with_slices(uuid))}
@@ -39,11 +39,10 @@ def occupants(node: Survey, tenants: Tenants, uuid: str) -> list[Occupant]:
     for lease in tenants.leases:
         if uuids.isdisjoint(ids.gpus_of(lease["units"])):
             continue
-        container = tenants.containers.get(lease["container"], {})
-        task = tenants.task_of(lease)
-        name = (container.get("Names") or [lease["container"][:12]])[0].lstrip("/").removesuffix(f".{task}")
-        found.append(Occupant(lease["container"], name, bool(task), bool(container), lease["units"]))
-    return sorted(found, key=lambda occupant: occupant.name)
+        identity = tenants.identity_of(lease)
+        is_dockers = identity.id in tenants.containers
+        found.append(Holder(identity.id, identity.short_name, bool(identity.task), is_dockers, lease["units"]))
+    return sorted(found, key=lambda holder: holder.name)
 
 
 def count_follows(node: Survey, tenants: Tenants) -> bool:
@@ -53,9 +52,9 @@ def count_follows(node: Survey, tenants: Tenants) -> bool:
     return "relay" in roles and age is not None and age <= relay.STALE_SECONDS
 
 
-def replacements_fit(node: Survey, tenants: Tenants, leaving: list[Occupant]) -> bool:
+def replacements_fit(node: Survey, tenants: Tenants, leaving: list[Holder]) -> bool:
     """Whether this node could serve the tasks again. Swarm may well choose it, since they leave it with room."""
-    tasks = [occupant for occupant in leaving if occupant.is_task]
+    tasks = [holder for holder in leaving if holder.is_task]
     freed = {unit for task in tasks for unit in task.units}
     kept = {unit for lease in tenants.leases for unit in lease["units"]} - freed
     for kind in node.table.advertised:
@@ -72,16 +71,16 @@ def seconds_until_counted(cordoned_since: int) -> int:
     return min(max(cordoned_since + COUNT_FOLLOWS_SECONDS - int(time.time()), 0), COUNT_FOLLOWS_SECONDS)
 
 
-def stop(root: str, occupant: Occupant) -> Stopped:
+def stop(root: str, holder: Holder) -> Stopped:
     """With the signal and the grace period that the container was given."""
     import docker
 
-    if not occupant.is_dockers:
-        raise SwarmhookError(f"Docker does not know the container {occupant.name}", "stop it with its own engine")
+    if not holder.is_dockers:
+        raise SwarmhookError(f"Docker does not know the container {holder.name}", "stop it with its own engine")
     with client.connect(root, local=True) as api:
         try:
-            grace = api.inspect_container(occupant.container)["Config"].get("StopTimeout")
-            api.stop(occupant.container, timeout=_USUAL_GRACE_SECONDS if grace is None or grace < 0 else grace)
-            return Stopped(api.inspect_container(occupant.container)["State"]["ExitCode"])
+            grace = api.inspect_container(holder.container)["Config"].get("StopTimeout")
+            api.stop(holder.container, timeout=_USUAL_GRACE_SECONDS if grace is None or grace < 0 else grace)
+            return Stopped(api.inspect_container(holder.container)["State"]["ExitCode"])
         except docker.errors.NotFound:
             return Stopped(None)

@@ -5,10 +5,10 @@ answers it, never by silence: a driver that hangs, or lacks a call, leaves every
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from swarmhook.nvidia.kernel_log import DriverLoaded, Message, Xid
 from swarmhook.nvidia.readings import Reading
+from swarmhook.nvidia.verdicts import HARMLESS_ACTIONS, RESET_ACTIONS, Evidence, Source, drivers_evidence, verdict
 
 # A card that fails this often within this time stays out until a person puts it back.
 REPEATS = 3
@@ -19,21 +19,8 @@ REPEAT_DAYS = 3
 RESET_XIDS = frozenset({46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158})
 _LINK_XIDS = range(144, 151)
 
-_RESET_ACTIONS = {
-    1: "a reset",
-    2: "a reboot",
-    4: "a reset once its work has ended",
-    6: "a reset of its bus",
-    7: "a reboot",
-}
-# Nothing to do, stop peer-to-peer traffic, recover the IMEX domain. Of any other value we know nothing.
-_HARMLESS_ACTIONS = (0, 3, 5)
-_FAULTS = {"lost": "the driver says that it is lost", "needs_reset": "the driver says that it needs a reset"}
-
-# In the order in which they are shown. "fault" is an error from a call, and "verdict" the driver's recovery action.
-Source = Literal["remap", "fault", "verdict", "kernel"]
+# In the order in which they are shown.
 _SOURCES: tuple[Source, ...] = ("remap", "fault", "verdict", "kernel")
-Evidence = dict[Source, str]
 
 
 @dataclass(frozen=True)
@@ -82,36 +69,8 @@ def judge(before: CardHealth, seen: Observation) -> CardHealth:
     return _with_history(before, evidence, seen.now)
 
 
-def needs_reset(xid: Xid) -> bool:
+def _needs_reset(xid: Xid) -> bool:
     return xid.number in RESET_XIDS or (xid.number in _LINK_XIDS and xid.link_fatal)
-
-
-def drivers_evidence(reading: Reading | None) -> Evidence:
-    evidence: Evidence = {}
-    if reading is None:
-        return evidence
-    if reading.remap_failed:
-        evidence["remap"] = "row remapping has failed, so its memory cannot be repaired"
-    if reading.fault:
-        evidence["fault"] = _FAULTS[reading.fault]
-    if reading.recovery_action in _RESET_ACTIONS:
-        evidence["verdict"] = _verdict(reading.recovery_action)
-    return evidence
-
-
-def why_unknown(reading: Reading | None) -> str:
-    """Why the driver's word on this card cannot be had, or nothing if it can."""
-    if reading is None:
-        return "the driver does not list it"
-    if drivers_evidence(reading):
-        return ""
-    if reading.error:
-        return f"the driver cannot open it ({reading.error})"
-    if reading.recovery_action is None:
-        return "this driver gives no verdict on it"
-    if reading.recovery_action not in _HARMLESS_ACTIONS:
-        return f"the driver asks for recovery action {reading.recovery_action}, which this release does not know"
-    return ""
 
 
 def _answered_by(reading: Reading | None) -> set[Source]:
@@ -119,9 +78,9 @@ def _answered_by(reading: Reading | None) -> set[Source]:
     sources: set[Source] = set()
     if reading is None or reading.error or reading.fault:
         return sources
-    if reading.recovery_action not in _RESET_ACTIONS:
+    if reading.recovery_action not in RESET_ACTIONS:
         sources.add("fault")
-    if reading.recovery_action in _HARMLESS_ACTIONS:
+    if reading.recovery_action in HARMLESS_ACTIONS:
         sources.add("verdict")
     if reading.remap_failed is False:
         sources.add("remap")
@@ -136,9 +95,9 @@ def _after_reset(evidence: Evidence) -> Evidence:
 def _after_message(evidence: Evidence, message: Message) -> Evidence:
     if isinstance(message, DriverLoaded) or message.recovery_action == 0:
         return _after_reset(evidence)
-    if message.recovery_action in _RESET_ACTIONS:
-        return {**evidence, "verdict": _verdict(message.recovery_action)}
-    if needs_reset(message):
+    if message.recovery_action in RESET_ACTIONS:
+        return {**evidence, "verdict": verdict(message.recovery_action)}
+    if _needs_reset(message):
         # The first is kept: it is the cause, and later ones are its echoes.
         return {"kernel": f"the kernel logged Xid {message.number} ({message.text})", **evidence}
     return evidence
@@ -160,10 +119,6 @@ def _with_history(before: CardHealth, evidence: Evidence, now: int) -> CardHealt
             f"The last time, {_summary(evidence)}"
         )
     return CardHealth(evidence, now, failures, kept_out)
-
-
-def _verdict(action: int) -> str:
-    return f"the driver says that it needs {_RESET_ACTIONS[action]}"
 
 
 def _summary(evidence: Evidence) -> str:

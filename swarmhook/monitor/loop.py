@@ -158,9 +158,11 @@ class Monitor:
     # Doctor's checks, which cost too much for every pass
 
     def _ask_doctor(self) -> None:
-        if self._node and self._doctor.is_idle and time.monotonic() >= self._doctor_due:
+        is_due = self._doctor.is_idle and time.monotonic() >= self._doctor_due
+        if is_due and self._node and self._sight:
             self._doctor_due = time.monotonic() + DOCTOR_SECONDS
-            self._doctor.start(partial(self.steps.attempt, "doctor", partial(report.doctors_findings, self._node)))
+            examine = partial(report.doctors_findings, self._node, self._sight.readings)
+            self._doctor.start(partial(self.steps.attempt, "doctor", examine))
 
     def _take_doctor(self, patience: float | None) -> bool:
         findings = self._doctor.collect(patience)

@@ -15,6 +15,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from swarmhook import __version__
+from swarmhook.node import access
 from swarmhook.runtime import events, files, paths
 from swarmhook.runtime.errors import SwarmhookError, brief
 from swarmhook.runtime.shapes import Event, State
@@ -26,8 +27,6 @@ MOST_WAITING_KINDS = 64
 _OTHERS = "(others)"
 _MIB = 1 << 20
 _EVENT = re.compile(rb'"event": ?"(\w+)"')
-# How a user with no reservation came by the card. Each always has a series, so that none reads as 0.
-ROUTES = ("process", "opted-out")
 
 
 @dataclass(frozen=True)
@@ -179,7 +178,10 @@ def _merged(first: Holder, second: Holder) -> Holder:
 
 
 def _users_by_route(card: Card) -> dict[str, int]:
-    return {**dict.fromkeys(ROUTES, 0), **Counter(user.route for user in card.users)}
+    users = dict.fromkeys(get_args(access.Route), 0)
+    if card.memory_used_mib is not None:  # only the driver knows of processes
+        users["process"] = 0
+    return {**users, **Counter(user.route for user in card.users)}
 
 
 def _identity(card: Card) -> Labels:

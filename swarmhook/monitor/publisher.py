@@ -79,7 +79,7 @@ def measure(root: str) -> Measurement:
         except SwarmhookError as error:
             problems.append(error.problem)
 
-    node_report = report.build(node, taken, present, report.doctors_findings(node), problems)
+    node_report = report.build(node, taken, present, report.doctors_findings(node, taken), problems)
     age = report.age_of_last(root)
     last_pass = None if age is None else int(time.time()) - age
     text = metrics.render(Figures(node_report, not taken.problem, metrics.count_events(root), waiting, last_pass))

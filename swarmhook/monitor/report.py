@@ -1,17 +1,17 @@
 """Puts what one pass saw into the node's report."""
 
 from swarmhook.doctor import checks
+from swarmhook.node import access, occupants
 from swarmhook.node.survey import Survey
 from swarmhook.nvidia.readings import Readings
-from swarmhook.runtime import events, files, ids
+from swarmhook.runtime import events, files
 from swarmhook.runtime.errors import Problem, SwarmhookError
-from swarmhook.runtime.shapes import Device
-from swarmhook.swarm import reports, supplies
-from swarmhook.swarm.reports import Card, Event, Finding, Holder, Report, Supply
+from swarmhook.swarm import cards, reports, supplies
+from swarmhook.swarm.reports import Card, Event, Finding, Report, Supply
 
-from . import docker_gate, health
+from . import docker_gate
 from .tenants import Tenants
-from .watch import reading_of
+from .usage import idle
 
 RECENT_EVENTS = 20
 
@@ -19,9 +19,8 @@ RECENT_EVENTS = 20
 def build(
     node: Survey, readings: Readings, tenants: Tenants, findings: list[Finding], problems: list[Problem]
 ) -> Report:
-    cards = [_card(device, node, readings, tenants) for device in node.table.devices.values()]
     return Report(
-        cards=cards,
+        cards=_cards(node, readings, tenants),
         supplies=_supplies(node, tenants),
         findings=findings,
         events=[_event(entry) for entry in events.recent(node.root, RECENT_EVENTS)],
@@ -33,15 +32,16 @@ def build(
 def blind_spots(node: Survey, readings: Readings, tenants: Tenants) -> list[Problem]:
     """What could not be seen, and why."""
     problems = [node.settings_problem, node.docker_files_problem, tenants.problem]
+    if not access.may_look(node.root):
+        problems.append(access.NEEDS_ROOT)
     if unseen := readings.problem or node.driver_problem:
         problems.append(Problem(f"health unknown: {unseen.message}", unseen.fix))
     return [problem for problem in problems if problem]
 
 
-def doctors_findings(node: Survey) -> list[Finding]:
-    if not docker_gate.is_open(node.root):
-        return [Finding("docker", "fail", docker_gate.STOPPED.message, docker_gate.STOPPED.fix)]
-    return [Finding(check, found.status, found.message, found.fix) for check, found in checks.run(node.root)]
+def doctors_findings(node: Survey, readings: Readings) -> list[Finding]:
+    findings = checks.for_report(node, readings, may_ask_docker=docker_gate.is_open(node.root))
+    return [Finding(each.check, each.status, each.problem.message, each.problem.fix) for each in findings]
 
 
 def age_of_last(root: str) -> int | None:
@@ -53,39 +53,15 @@ def age_of_last(root: str) -> int | None:
     return max(reports.stamped(last).uptime - last.uptime, 0)
 
 
-def _card(device: Device, node: Survey, readings: Readings, tenants: Tenants) -> Card:
-    reading = readings.by_uuid.get(device["uuid"])
-    whole_card = node.table.devices.get(device["parent"], device)
-    return Card(
-        uuid=device["uuid"],
-        state=device["state"],
-        index=device["index"],
-        model=device["model"],
-        parent=device["parent"],
-        memory_mib=device["memory_mib"],
-        kinds=device["kinds"],
-        slots=device["slots"],
-        slot_mib=device["slot_mib"],
-        reason=device["reason"],
-        since=device["since"],
-        health_known=not health.why_unknown(reading_of(whole_card, readings)),
-        utilisation=reading.utilisation if reading else None,
-        memory_used_mib=reading.memory_used_mib if reading else None,
-        holders=_holders(device, tenants),
-    )
-
-
-def _holders(device: Device, tenants: Tenants) -> list[Holder]:
-    holders = []
-    for lease in tenants.leases:
-        slots = sum(ids.gpu_of(unit) == device["uuid"] for unit in lease["units"])
-        if slots:
-            container = tenants.containers.get(lease["container"], {})
-            labels = container.get("Labels") or {}
-            name = (container.get("Names") or [""])[0].lstrip("/")
-            service = labels.get("com.docker.swarm.service.name", "")
-            holders.append(Holder(lease["container"], name, service, "", tenants.task_of(lease), slots, lease["since"]))
-    return holders
+def _cards(node: Survey, readings: Readings, tenants: Tenants) -> list[Card]:
+    present = occupants.find(node, tenants.leases, tenants.containers.values(), readings)
+    rows = cards.of_node(node.table, present, readings)
+    idle_times = idle.by_container(node.root, tenants.leases)
+    for card in rows:
+        for holder in card.holders:
+            if idle_time := idle_times.get(holder.container):
+                holder.idle_seconds = idle_time.seconds
+    return rows
 
 
 def _supplies(node: Survey, tenants: Tenants) -> list[Supply] | None:

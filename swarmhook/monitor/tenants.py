@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from swarmhook.engine import client
+from swarmhook.node.occupants import Identity, identify
 from swarmhook.node.survey import Survey
 from swarmhook.runtime.errors import Problem, SwarmhookError
 from swarmhook.runtime.shapes import Lease
 
 from . import docker_gate
-
-TASK_LABEL = "com.docker.swarm.task.id"
 
 Container = dict[str, Any]  # an entry of Docker's list
 
@@ -23,8 +22,11 @@ class Tenants:
 
     def task_of(self, lease: Lease) -> str:
         """Swarm's id for the task, or nothing for a container that swarm did not start."""
-        labels = self.containers.get(lease["container"], {}).get("Labels") or {}
-        return str(labels.get(TASK_LABEL, ""))
+        return self.identity_of(lease).task
+
+    def identity_of(self, lease: Lease) -> Identity:
+        listed = self.containers.get(lease["container"])
+        return identify(listed) if listed else Identity(lease["container"])
 
 
 def find(node: Survey) -> Tenants:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from swarmhook.node import withdrawals
 from swarmhook.node.withdrawals import Withdrawal
-from swarmhook.nvidia import kernel_log
+from swarmhook.nvidia import kernel_log, verdicts
 from swarmhook.nvidia.kernel_log import DriverLoaded, KernelLog, Message, Position, Xid
-from swarmhook.nvidia.readings import Reading, Readings
+from swarmhook.nvidia.readings import Readings
 from swarmhook.runtime import events, paths
 from swarmhook.runtime.errors import Problem, SwarmhookError
 from swarmhook.runtime.shapes import Device, Event
@@ -70,7 +70,7 @@ class HealthWatch:
             judged = {}
             for uuid in dict.fromkeys([*cards, *known]):
                 card = cards.get(uuid)
-                reading = reading_of(card, readings) if card else None
+                reading = verdicts.reading_of_card(card, readings) if card else None
                 own_messages = [message for message in messages if _concerns(message, card)]
                 before = known.get(uuid, CardHealth())
                 after = health.judge(before, Observation(now, reading, own_messages, rebooted))
@@ -102,13 +102,6 @@ class HealthWatch:
             outcome.problems.append(error.problem)
             return []
         return messages
-
-
-def reading_of(device: Device, readings: Readings) -> Reading | None:
-    """A card that cannot be opened tells no UUID, so it is known by the index that it had."""
-    if reading := readings.by_uuid.get(device["uuid"]):
-        return reading
-    return next((other for other in readings.devices if not other.uuid and other.index == device["index"]), None)
 
 
 def name_of(device: Device) -> str:

@@ -8,6 +8,7 @@ from swarmhook.monitor import health
 from swarmhook.monitor.health import CardHealth, Observation
 from swarmhook.nvidia.kernel_log import DriverLoaded, Xid
 from swarmhook.nvidia.readings import Reading
+from swarmhook.nvidia.verdicts import why_unknown
 
 WELL = Reading("0", "GPU-a", recovery_action=0, remap_failed=False)
 OLD_DRIVER = Reading("0", "GPU-a")
@@ -60,7 +61,7 @@ def test_other_xids_fail_nothing(number):
 
 @pytest.mark.parametrize("reading", [None, CLOSED, OLD_DRIVER, replace(WELL, recovery_action=99)])
 def test_not_knowing_neither_fails_a_card_nor_returns_one(reading):
-    assert health.why_unknown(reading)
+    assert why_unknown(reading)
     assert not after(see(reading)).failed
     assert after(see(WANTS_RESET), see(reading)).failed
     assert after(see(WELL, xid(62)), see(reading)).failed
@@ -68,7 +69,7 @@ def test_not_knowing_neither_fails_a_card_nor_returns_one(reading):
 
 @pytest.mark.parametrize("reading", [WELL, LOST, BAD_MEMORY, replace(WELL, recovery_action=3)])
 def test_a_verdict_either_way_is_knowledge(reading):
-    assert health.why_unknown(reading) == ""
+    assert why_unknown(reading) == ""
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,8 @@ def test_a_card_has_its_capacity_state_load_and_holders():
     assert scrape.values("holder_slots", UUID="GPU-a", holder="llm.2", service="llm", stack="chat") == [2]
     assert scrape.values("holder_memory_reserved_bytes") == [12288 * MIB]
     assert scrape.values("holder_memory_used_bytes") == [13000 * MIB]
-    assert scrape.values("gpu_unreserved_users", how="process") == [1, 0]
+    assert scrape.values("gpu_unreserved_users", how="process") == [1]
+    assert scrape.values("gpu_unreserved_users", how="privileged") == [0, 0]
 
 
 def test_what_is_not_known_has_no_series():
