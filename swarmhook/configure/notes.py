@@ -147,7 +147,10 @@ def _counts(change: Transition) -> Iterator[str]:
         yield "counts need Docker 25.0.3 or later on every manager; 'swarmhook doctor' on a manager checks that"
     present = change.hardware.inventory.by_uuid
     for key, name in change.choices.kinds.items():
-        if ids.is_full_uuid(key) and key not in present and name in change.hardware.advertised:
+        if not ids.is_full_uuid(key) or key in present or name not in change.hardware.advertised:
+            continue
+        units = change.layout[name].units if name in change.layout else []
+        if len(units) < (change.hardware.advertised[name].count or 0):
             yield f"{name} was given to {key}, which is gone; --kind INDEX={name} gives it to its replacement"
 
 
