@@ -91,10 +91,8 @@ def _repeated_keys(stack: StackFile, element: Element) -> list[Problem]:
     for entry in element.own_entries:
         key = entry.key
         if key.text in first_lines and not entry.merged_maps:
-            message = (
-                f"{stack.name} line {key.line}: {quoted(key.text)} was already given in line {first_lines[key.text]}"
-            )
-            problems.append(Problem(message, "keep one of the two"))
+            message = f"{quoted(key.text)} was already given in line {first_lines[key.text]}"
+            problems.append(Problem(f"{stack.name} line {key.line}: {message}", "keep one of the two"))
         first_lines.setdefault(key.text, key.line)
     for child in element.children:
         problems += _repeated_keys(stack, child)

@@ -71,7 +71,7 @@ def test_services_that_shared_a_card_run_after_the_suggested_command(lab):
     swarm = lab.swarm(a=[T4S[0]])
     a = swarm.manager
     body = "{image: cuda, command: [sleep, infinity], gpus: [{device_ids: ['0']}]}"
-    source = "services:\n" + "".join(f"  {name}: {body}\n" for name in "xyz")
+    source = "services:\n" + "".join(f"  {name}: {body}\n" for name in "abc")
     notes = a.attempt("swarmhook stack convert - >/run/stack.yaml", source).stderr
     command = re.search(r"'sudo (swarmhook configure [^']+)'", notes)[1]
     assert command in a.attempt("swarmhook stack check /run/stack.yaml").stdout
@@ -80,7 +80,7 @@ def test_services_that_shared_a_card_run_after_the_suggested_command(lab):
     wait_for(lambda: a.attempt("swarmhook stack check /run/stack.yaml").returncode == 0, "swarm to learn of the slots")
     swarm.wait_until_ready()
     a.run(f"{DEPLOY} -c /run/stack.yaml shared")
-    assert [a.gpus_of(a.wait_for_task(f"shared_{name}")) for name in "xyz"] == [[T4S[0].node]] * 3
+    assert [a.gpus_of(a.wait_for_task(f"shared_{name}")) for name in "abc"] == [[T4S[0].node]] * 3
 
 
 def test_the_example_stack_deploys(swarm):
