@@ -184,7 +184,7 @@ def test_bad_inventories(text, words):
 def test_awkward_gpus_do_not_stop_the_others(driver):
     no_memory, refused = gpus.card("NVIDIA Thor", 0, 0), replace(gpus.t4(1), refused=True)
     driver.plug([no_memory, refused, gpus.l4(2)])
-    assert "GPU 1 is left out" in driver.configure().stderr
+    assert re.search(r"GPU 1 .*Insufficient Permissions.* left out", driver.configure().stderr)
     assert driver.resources == [f"gpu_thor={no_memory.uuid}", f"gpu_l4={gpus.l4(2).uuid}"]
 
 
