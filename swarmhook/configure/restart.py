@@ -4,8 +4,7 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from swarmhook.engine import address, client, dockerd_flags, pending, systemd
-from swarmhook.engine.daemon_json import DaemonJson
+from swarmhook.engine import address, client, systemd
 from swarmhook.runtime.errors import SwarmhookError, brief
 
 RELOAD_SECONDS = 10.0
@@ -52,10 +51,6 @@ def restart(root: str) -> client.Info | None:
     if not info:
         raise DidNotStart(f"Docker did not answer within {START_SECONDS:g} s of its restart")
     return info
-
-
-def reload_is_enough(daemon: DaemonJson, info: client.Info) -> bool:
-    return pending.compare(daemon, info, dockerd_flags.Startup()).action != "restart"
 
 
 def _systemctl(*arguments: str) -> subprocess.CompletedProcess[str]:

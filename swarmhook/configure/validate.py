@@ -73,11 +73,6 @@ def check_with_dockerd(daemon: DaemonJson) -> list[str]:
     return []
 
 
-def dockerd_complaint(source: str) -> tuple[str, str]:
-    verdict = dockerd_check.complaint(source)
-    return verdict.complaint, verdict.could_not_judge
-
-
 def is_uninstalled(setup: Setup, runtimes: dict[str, dict[str, Any]], name: str) -> bool:
     """dockerd starts with such a default runtime, and then no container does."""
     path = str({**setup.startup.runtimes, **runtimes}.get(name, {}).get("path", ""))

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from swarmhook.runtime.errors import SwarmhookError, brief
 
-from . import address, dockerd_flags, pending
-from .daemon_json import DaemonJson
+from . import address
 
 if TYPE_CHECKING:
     import docker
 
 TIMEOUT_SECONDS = 10
-LABEL_PREFIX = pending.LABEL_PREFIX
 
 Info = dict[str, Any]
 
@@ -121,7 +119,3 @@ def is_over_ssh(api: "docker.APIClient") -> bool:
 
 def is_this_machine(info: Info) -> bool:
     return bool(info.get("Name") == os.uname().nodename)
-
-
-def differences(daemon: DaemonJson, info: Info) -> dict[str, str]:
-    return pending.compare(daemon, info, dockerd_flags.Startup()).differences

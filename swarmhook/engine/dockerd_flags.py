@@ -97,10 +97,6 @@ def clash_problem(flag: Flag, daemon_json_name: str) -> Problem:
     return Problem(message, fix)
 
 
-def clash_error(flag: Flag, daemon_json_name: str) -> SwarmhookError:
-    return clash_problem(flag, daemon_json_name).error()
-
-
 def load(root: str) -> Startup:
     """The flags of dockerd's next start, with which a new daemon.json must agree."""
     shown = systemd.properties(root, systemd.SERVICE, "MainPID", "FragmentPath", "DropInPaths")
