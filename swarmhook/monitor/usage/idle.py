@@ -11,6 +11,7 @@ from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.shapes import Lease
 
 from .clock import Clock, Instant
+from .lease_watch import key_of
 
 FILE = paths.RUN + "/idle.json"
 FORMAT = 1
@@ -37,11 +38,6 @@ class _Record:
     format: int
     sampled: float  # by uptime
     streaks: dict[str, _Streak]  # by lease
-
-
-def key_of(lease: Lease) -> str:
-    """A container that is started again has another."""
-    return f"{lease['container']}:{lease['inode']}:{lease['since']}"
 
 
 def by_container(root: str, leases: list[Lease]) -> dict[str, Idle]:
