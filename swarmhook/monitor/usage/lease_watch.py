@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from swarmhook.runtime import files, paths, snapshot
-from swarmhook.runtime.leases import _is_alive as is_alive
-from swarmhook.runtime.leases import _read as read_lease
+from swarmhook.runtime.leases import is_alive, read_lease
 from swarmhook.runtime.shapes import Lease
 
 from .clock import Instant
