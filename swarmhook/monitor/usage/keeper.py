@@ -71,9 +71,9 @@ class Keeper:
         questions = self._book.questions()
         if not questions or now.uptime < self._ask_after:
             return
-        heard = accounts.ask(self._root, questions)
-        self._ask_after = now.uptime + (_RETRY_SECONDS if heard is None else _ASK_SECONDS)
-        if heard:
+        self._ask_after = now.uptime + _RETRY_SECONDS
+        if heard := accounts.ask(self._root, questions):
+            self._ask_after = now.uptime + _ASK_SECONDS
             self._book.hear(heard, now)
             self._has_news = True
 
