@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import click
 
@@ -13,6 +14,15 @@ from swarmhook.runtime.errors import printable
 # A quoted command stays on one line, so that it can be copied.
 _WORD = re.compile(r"(?:(?<!\w)'[^']*'(?!\w)|\S)+")
 _NARROWEST_COLUMN = 20
+_NARROWEST_NOTES = 30
+_LEAD_COLOURS = {"error: ": "red", "warning: ": "yellow"}
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: list[str]
+    notes: list[str]  # the last column, one under another
+    colour: str = ""
 
 
 def width() -> int:
@@ -60,14 +70,43 @@ def table(rows: Iterable[Sequence[object]]) -> list[str]:
     return lines
 
 
+def table_with_notes(rows: list[Row]) -> list[str]:
+    """The first row has the titles. Where too little room is left beside the cells, the notes go under their row."""
+    cells = [[printable(cell) for cell in row.cells] for row in rows]
+    widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
+    longest_note = max(len(note) for row in rows for note in row.notes)
+    fit_beside = width() - sum(widths) >= min(longest_note, _NARROWEST_NOTES)
+    indent = sum(widths) if fit_beside else widths[0]
+
+    lines = []
+    for row, texts in zip(rows, cells, strict=True):
+        lead = "".join(map(str.ljust, texts, widths))
+        notes = [line for note in row.notes for line in _wrap_note(note, width() - indent)]
+        if fit_beside and notes:
+            lines.append(paint(lead, row.colour) + notes.pop(0))
+        else:
+            lines.append(paint(lead.rstrip(), row.colour))
+        if row is not rows[0]:
+            lines += [" " * indent + note for note in notes]
+    return lines
+
+
+def _wrap_note(note: str, columns: int) -> list[str]:
+    """Later lines are indented, so that each note is seen to begin."""
+    if len(printable(note)) <= columns:
+        return [printable(note)]
+    first, *rest = wrap(note, columns - 2)
+    return [first, *(f"  {line}" for line in rest)]
+
+
 def show(lines: Iterable[str]) -> None:
     click.echo("\n".join(lines))
 
 
 def show_json(value: object) -> None:
-    click.echo(json.dumps(value, default=vars))
+    click.echo(json.dumps(value))
 
 
 def tell(text: str, lead: str = "") -> None:
     """To stderr, on one line, so that it can be searched for."""
-    click.echo(paint(lead, {"error: ": "red", "warning: ": "yellow"}.get(lead, "")) + printable(text), err=True)
+    click.echo(paint(lead, _LEAD_COLOURS.get(lead, "")) + printable(text), err=True)

@@ -1,88 +1,98 @@
-import os
 import sys
-from collections import Counter
-from collections.abc import Iterator
-from itertools import groupby
-from typing import Any
+from dataclasses import dataclass, field
 
 import click
 
+from swarmhook.doctor import cluster
 from swarmhook.engine import client
-from swarmhook.node import holders
-from swarmhook.runtime.errors import SwarmhookError, counted, printable
-from swarmhook.swarm import capacity, state
+from swarmhook.monitor.usage.periods import parse_duration
+from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.runtime.shapes import Json
+from swarmhook.swarm import state
+from swarmhook.swarm.state import Swarm
 
-from . import options, output
+from . import every_node, options, output, status_idle, status_json, status_text, status_views
 
 
-@click.command(short_help="Show each GPU and who holds it.")
+@dataclass
+class _FromDocker:
+    containers: list[Json] = field(default_factory=list)
+    swarm: Swarm | None = None
+    error: str | None = None
+
+
+def _seconds(_context: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except SwarmhookError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command(short_help="Show each GPU, its state and who is on it.")
+@click.option("--all", "all_nodes", is_flag=True, help="On a manager, show every node's GPUs.")
+@click.option(
+    "--idle",
+    metavar="DURATION",
+    callback=_seconds,
+    help="List only the reservations that have done no work for this long, such as 2h.",
+)
 @options.root
 @options.as_json
-def status(root: str, as_json: bool) -> None:
-    """Show this node's GPUs and their holders, and on a manager the whole cluster's."""
-    containers: list[dict[str, Any]] = []
-    cluster, failure = None, None
+def status(all_nodes: bool, idle: float | None, root: str, as_json: bool) -> None:
+    """Show this node's GPUs and everyone on them, and on a manager what swarm has booked."""
+    if all_nodes:
+        _show_all(root, idle, as_json)
+    else:
+        _show_node(root, idle, as_json)
+
+
+def _show_node(root: str, idle: float | None, as_json: bool) -> None:
+    docker = _ask_docker(root, wants_swarm=idle is None)
+    node = status_views.of_this_node(root, docker.containers)
+    if idle is not None:
+        status_idle.show([node.view], idle, as_json)
+    elif as_json:
+        swarm = status_json.swarm(docker.swarm) if docker.swarm else None
+        output.show_json({"node": status_json.this_node(node), "cluster": swarm, "error": docker.error})
+    else:
+        lines = status_text.this_node(node)
+        if docker.swarm:
+            lines += status_text.swarm(docker.swarm, by_node=True)
+        output.show(lines)
+    if docker.error:
+        output.tell(docker.error, "error: ")
+        sys.exit(1)
+
+
+def _ask_docker(root: str, *, wants_swarm: bool) -> _FromDocker:
+    """The node's own GPUs are shown even where Docker does not answer."""
+    found = _FromDocker()
     try:
         with client.connect(root) as api:
             info = api.info()
             if client.is_this_machine(info):
-                containers = api.containers(all=True)
-            if state.is_manager(info):
-                cluster = capacity.summarize(state.fetch(api))
+                found.containers = api.containers(all=True)
+            if wants_swarm and state.is_manager(info):
+                found.swarm = state.fetch(api)
     except SwarmhookError as error:
-        failure = str(error)
-    node = holders.node_status(root, containers)
-
-    if as_json:
-        output.show_json({"node": node, "cluster": cluster, "error": failure})
-    else:
-        output.show([*_node_lines(node), *(_cluster_lines(cluster) if cluster else ())])
-    if failure:
-        output.tell(failure, "error: ")
-        sys.exit(1)
+        found.error = str(error)
+    return found
 
 
-def _node_lines(node: holders.NodeStatus) -> Iterator[str]:
-    yield from output.hanging("Node ", os.uname().nodename)
-    for problem in node.problems:
-        yield from output.hanging("  ", problem)
-    if node.gpus:
-        yield from output.table([("GPU", "KIND", "MODEL", "MEMORY", "SLOTS", "HELD BY"), *map(_gpu_row, node.gpus)])
-    if node.events:
-        yield from ("", "Recent events")
-    # Swarm retries a refused task every few seconds.
-    for message, group in groupby(node.events, key=lambda event: event["message"]):
-        *earlier, event = group
-        repeats = f"  (and {len(earlier)} before it)" if earlier else ""
-        yield printable(f"{event['time']}  {event['event']}  {event['container'][:12]}{repeats}")
-        yield from output.hanging("    ", message)
-
-
-def _gpu_row(gpu: holders.GpuStatus) -> tuple[str, ...]:
-    kind = ",".join(gpu.kinds) or ("(excluded)" if gpu.excluded else "(none)")
-    memory = f"{gpu.memory_mib / 1024:.0f} GiB" if gpu.memory_mib else "?"
-    names = (h.name.removesuffix(f".{h.task}") or h.container[:12] for h in gpu.holders)
-    model = gpu.model.removeprefix("NVIDIA ").removeprefix("GeForce ")
-    return gpu.index, kind, model, memory, f"{len(gpu.holders)}/{gpu.slots}", ", ".join(names) or "-"
-
-
-def _cluster_lines(cluster: capacity.ClusterStatus) -> Iterator[str]:
-    yield from ("", "Cluster")
-    if not cluster.kinds:
-        yield "  no node advertises a GPU"
-    else:
-        yield from output.table([("KIND", "TOTAL", "USED", "FREE"), *(list(vars(k).values()) for k in cluster.kinds)])
-        yield ""
-        titles = ("NODE", "STATE", "KIND", "TOTAL", "USED", "FREE")
-        yield from output.table([titles, *(list(vars(row).values()) for row in cluster.nodes)])
-    if cluster.waiting:
-        yield from ("", "Waiting ('swarmhook explain SERVICE' says why)")
-        groups = Counter(
-            (task.service, ", ".join(f"{k}={n}" for k, n in task.wants.items())) for task in cluster.waiting
+def _show_all(root: str, idle: float | None, as_json: bool) -> None:
+    gathered = every_node.gather(root)
+    readings = cluster.of_interest(gathered.readings)
+    if idle is not None:
+        heard = [status_views.of_reading(reading) for reading in readings if reading.condition == "fresh"]
+        status_idle.show(heard, idle, as_json, [reading for reading in readings if reading.problem])
+    elif as_json:
+        output.show_json(
+            {
+                "nodes": [status_json.other_node(reading) for reading in readings],
+                "cluster": status_json.swarm(gathered.swarm),
+                "relay_created": gathered.relay_created,
+            }
         )
-        yield from output.table(
-            (service, counted(number, "task"), wants) for (service, wants), number in groups.items()
-        )
-    if cluster.double_booked:
-        yield from ("", "Booked twice by swarm (a node with swarmhook moves or refuses the later task)")
-        yield from output.table((b.node, b.gpu, ", ".join(b.tasks)) for b in cluster.double_booked)
+    else:
+        lines = status_text.all_nodes(readings) + status_text.swarm(gathered.swarm, by_node=False)
+        output.show(lines if readings else lines[1:])

@@ -81,7 +81,8 @@ def test_a_lease_with_an_absurd_time_still_holds(node, since):
     (path,) = node.path(paths.LEASES).iterdir()
     path.write_text(json.dumps({**json.loads(path.read_text()), "since": since}))
     assert "held by" in node.create(f"{L4S}=1").refusal
-    assert "1970-01-01" in node.cli("status", "--json").stdout
+    (holder,) = json.loads(node.cli("status", "--json").stdout)["node"]["gpus"][2]["holders"]
+    assert holder["since"] == ""
 
 
 def create_in_docker(node, name, *env):
