@@ -1,7 +1,7 @@
 """A node's report as Prometheus metrics.
 
 Nothing is kept from one pass to the next, so a task that has gone leaves no series here. No label holds an id that
-changes when a task restarts. `UUID`, `gpu` and `modelName` are spelt as in dcgm-exporter, so that the two join.
+changes when a task restarts. `UUID` and `gpu` are spelt as in dcgm-exporter, so that the two join.
 """
 
 import re
@@ -109,7 +109,7 @@ def _cards(report: Report) -> Iterator[Metric]:
         "gpu_info",
         "What a GPU is. A MIG slice has its card's UUID as parent.",
         [
-            ({**at, "modelName": card.model, "kinds": ",".join(card.kinds), "parent": card.parent}, 1)
+            ({**at, "model": card.model, "kinds": ",".join(card.kinds), "parent": card.parent}, 1)
             for at, card in cards
         ],
     )
