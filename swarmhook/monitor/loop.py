@@ -24,6 +24,7 @@ from .cluster import ClusterView
 from .driver import Sight
 from .publisher import Publisher
 from .steps import Steps
+from .usage.recorder import Recorder
 from .watch import HealthWatch
 
 DOCTOR_SECONDS = 300
@@ -50,6 +51,7 @@ class Monitor:
         self.steps = Steps(root, voice.warn)
         self.report: Report | None = None
         self._health = HealthWatch(root, kernel_log)
+        self._usage = Recorder(root, self.steps)
 
         self._driver: Background[Sight] = Background()
         self._sight: Sight | None = None
@@ -67,6 +69,7 @@ class Monitor:
 
     def run(self, interval: float) -> None:
         """Until the process is stopped."""
+        self._usage.start()
         while True:
             next_pass = time.monotonic() + interval
             self.steps.attempt("pass", self.make_pass)
@@ -85,6 +88,7 @@ class Monitor:
         self._start_cluster()
         self._take_cluster(patience=None)
         self._publish()
+        self._usage.close()
 
     def make_pass(self) -> None:
         self._start_driver()
@@ -105,6 +109,7 @@ class Monitor:
 
     def close(self) -> None:
         self._health.close()
+        self._usage.close()
 
     # The driver and the cards' health
 
@@ -202,6 +207,7 @@ class Monitor:
             if self._docker_answered != (present.problem is None):
                 self._docker_answered = present.problem is None
                 self._doctor_due = 0
+            self._usage.observe(node.table.devices, present.leases, present.containers, readings)
             self.steps.note("blind spots", report.blind_spots(node, readings, present))
             self.report = reports.stamped(report.build(node, readings, present, self._findings, self.steps.problems))
             reports.write(self._root, self.report)
