@@ -108,10 +108,7 @@ def _cards(report: Report) -> Iterator[Metric]:
     yield _gauge(
         "gpu_info",
         "What a GPU is. A MIG slice has its card's UUID as parent.",
-        [
-            ({**at, "model": card.model, "kinds": ",".join(card.kinds), "parent": card.parent}, 1)
-            for at, card in cards
-        ],
+        [({**at, "model": card.model, "kinds": ",".join(card.kinds), "parent": card.parent}, 1) for at, card in cards],
     )
     yield _gauge(
         "gpu_state",

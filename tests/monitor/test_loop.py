@@ -62,7 +62,7 @@ def test_a_quiet_pass_starts_one_child_and_a_glance_does_nothing(watched, runnin
     running.glance()
     assert (started, watched.docker.calls) == ([], [])
     running.make_pass()
-    assert started == ["swarmhook.nvidia.readings"]
+    assert started == ["swarmhook.nvidia.sampler"]
 
 
 def test_while_the_driver_hangs_reports_go_on_and_the_kernel_is_heard(watched, running, monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from swarmhook.nvidia import readings
+from swarmhook.nvidia import readings, sampler
 from swarmhook.nvidia.readings import Process, Reading
 from swarmhook.runtime import files
 from tests.support import gpus
@@ -57,6 +57,6 @@ def test_a_missing_driver_gives_a_problem(driver, take):
 def test_no_child_enters_the_driver_while_an_earlier_one_is_stuck_there(take, tmp_path):
     queue = str(tmp_path / "queue")
     with files.Lock(queue, 1):
-        assert "an earlier question" in readings.child_main("", queue, "0.01")["problem"]
+        assert "an earlier question" in sampler.sample("", queue, "0.01")["problem"]
     assert len(take(queue=queue).devices) == 3
     assert len(take(queue=f"{queue}/cannot/be/made").devices) == 3
