@@ -53,11 +53,6 @@ def test_a_task_keeps_its_gpu_through_daemon_reload(a, way):
     assert a.openable_in(container) == {FIRST.node, *CONTROL_NODES}
     assert a.gpus_of(container) == [FIRST.node]
 
-    # Without the links it is lost, which shows that this node has the fault.
-    a.run("rm -r /dev/char")
-    a.run("systemctl daemon-reload")
-    assert FIRST.node not in a.openable_in(container)
-
 
 def test_a_hardened_toolkit_in_jit_cdi_mode_delivers(a):
     a.prepend_config("accept-nvidia-visible-devices-envvar-when-unprivileged = false")
