@@ -100,21 +100,29 @@ def _inspected(api: "docker.APIClient", question: Question) -> Account:
     return Account(owner, started, finished)
 
 
-def _from_events(question: Question, events: list[Json]) -> Account:
-    owner = started = None
-    for event in events:
-        moment = event["timeNano"] / 1e9
-        if dig(event, "Actor", "ID") != question.container or moment < question.earliest_start:
-            continue
-        attributes = dig(event, "Actor", "Attributes") or {}
-        labels = {name: value for name, value in attributes.items() if name not in _NOT_LABELS}
-        owner = owner_of(attributes.get("name", ""), labels)
-        if event["Action"] == "die":
-            return Account(owner, started, None if attributes.get("exitCode") == _FOUND_DEAD else moment)
-        if started is not None or not question.fits(moment):
-            break  # a later run
-        started = moment
-    return Account(owner, started)
+def _from_events(question: Question, all_events: list[Json]) -> Account:
+    events = [
+        event
+        for event in all_events
+        if dig(event, "Actor", "ID") == question.container and _time_of(event) >= question.earliest_start
+    ]
+    if not events:
+        return Account()
+    attributes = dig(events[0], "Actor", "Attributes") or {}
+    labels = {name: value for name, value in attributes.items() if name not in _NOT_LABELS}
+    owner = owner_of(attributes.get("name", ""), labels)
+
+    start = next((event for event in events if event["Action"] == "start" and question.fits(_time_of(event))), None)
+    # The start may have been pushed out of Docker's list. A finish that comes before it is an earlier run's.
+    after = events[events.index(start) + 1 :] if start else events
+    started = _time_of(start) if start else None
+    if not after or after[0]["Action"] != "die" or dig(after[0], "Actor", "Attributes", "exitCode") == _FOUND_DEAD:
+        return Account(owner, started)
+    return Account(owner, started, _time_of(after[0]))
+
+
+def _time_of(event: Json) -> float:
+    return int(event["timeNano"]) / 1e9
 
 
 def _recent_events(api: "docker.APIClient") -> list[Json]:

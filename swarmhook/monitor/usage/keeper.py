@@ -12,7 +12,7 @@ from .idle import Utilisations
 from .lease_watch import Look
 from .periods import HOUR
 
-# What a power cut can cost a running job. Every start and end is saved at once.
+# The most that a power cut can cost a running job. Every start, end and sample is saved at once.
 SAVE_SECONDS = 60
 # Looks that lie further apart mean that the process was stopped, or the machine asleep.
 LONGEST_PAUSE = 15
@@ -66,6 +66,8 @@ class Keeper:
         """The first has no earlier one to reach back to, and stands for a second."""
         self._book.sample(utilisations, now, 1 if self._sampled is None else now.uptime - self._sampled)
         self._sampled = now.uptime
+        if self._book.runs:
+            self._has_news = True
 
     def ask_docker(self, now: Instant) -> None:
         questions = self._book.questions()

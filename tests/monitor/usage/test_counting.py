@@ -1,0 +1,321 @@
+"""From leases and Docker's records to hours, whatever befalls the monitor, Docker, the disk or the clock."""
+
+import os
+import random
+import shutil
+from unittest import mock
+
+import pytest
+
+from swarmhook.monitor.usage import accounts, book, book_file, ledger
+from swarmhook.monitor.usage.entries import Owner
+from swarmhook.monitor.usage.fractions import Portion, portions_of
+from swarmhook.monitor.usage.keeper import SAVE_SECONDS
+from swarmhook.runtime import paths
+from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.runtime.leases import LeaseBook
+
+from ...support.tables import device
+from .support import NOON
+
+TASK = {"com.docker.swarm.service.name": "ml_train", "com.docker.stack.namespace": "ml", "team": "vision"}
+
+
+def test_a_task_counts_under_its_service_stack_kinds_and_labels(bed):
+    bed.wait(0.4)
+    bed.start("ml_train.1.x", "GPU-a", "GPU-b", "GPU-c::0", labels=TASK)
+    bed.wait(95)
+    bed.finish("ml_train.1.x")
+    bed.wait(10)
+    assert bed.seconds() == {"ml_train": 2.25 * 95}
+    assert bed.seconds("stack") == {"ml": 2.25 * 95}
+    assert bed.seconds("label:team") == {"vision": 2.25 * 95}
+    assert bed.seconds("kind") == {"gpu_t4": 190, "gpu_l4": 95 / 4}
+    assert bed.caveats() == {}
+
+
+def test_a_job_that_is_gone_before_docker_is_asked_keeps_its_name_and_times(bed):
+    bed.start("quick", labels={"team": "speech"})
+    bed.look()
+    bed.wall, bed.uptime = bed.wall + 2, bed.uptime + 2
+    bed.finish("quick", remove=True)
+    bed.start("next")
+    bed.wait(1)
+    assert bed.seconds() == {"quick": 2, "next": 1}
+    assert bed.seconds("label:team") == {"speech": 2, "": 1}
+    assert bed.seconds("label:image") == {"": 3}
+
+
+def test_a_container_that_docker_does_not_know_counts_by_its_lease(bed):
+    bed.start("podman-made-it")
+    bed.containers.clear()
+    bed.events.clear()
+    bed.wait(20, step=1)
+    shutil.rmtree(bed.folder / "bundle1")
+    bed.wait(20)
+    assert bed.seconds() == {"id-of-podman": 20}
+    assert book_file.load(bed.root).runs == {}
+
+
+def test_each_run_of_a_restarting_container_counts_once(bed):
+    for _ in range(3):
+        bed.start("again")
+        bed.wait(7.5)
+        bed.finish("again")
+    bed.wait(30)
+    assert bed.seconds() == {"again": 22.5}
+
+
+def test_a_lease_that_is_lost_and_written_again_counts_once(bed):
+    bed.start("long")
+    bed.wait(30)
+    shutil.rmtree(bed.root + paths.LEASES)
+    bed.wait(30)
+    LeaseBook(bed.root).take(str(bed.folder / "bundle1"), "id-of-long", ["GPU-a"])
+    bed.wait(30)
+    bed.finish("long")
+    bed.wait(30)
+    assert bed.seconds() == {"long": 90}
+
+
+def test_a_long_task_is_cut_to_the_period_with_that_period_s_utilisation(bed):
+    bed.start("long")
+    for percent in (80, 20):
+        bed.utilisations = {"GPU-a": percent}
+        bed.wait(3600, step=60)
+    assert bed.seconds(since=NOON + 600, until=NOON + 4000) == {"long": 3400}
+    assert bed.totals(until=NOON + 3600).sums["long"].utilisation == pytest.approx(80, abs=2)
+    assert bed.totals(since=NOON + 3600).sums["long"].utilisation == pytest.approx(20, abs=2)
+    assert bed.totals().sums["long"].utilisation == pytest.approx(50)
+
+
+def test_utilisation_that_the_driver_does_not_give_is_not_zero(bed):
+    bed.start("job")
+    bed.utilisations = {"GPU-a": None}
+    bed.wait(100)
+    assert bed.totals().sums["job"].utilisation is None
+    bed.utilisations = {"GPU-a": 60}
+    bed.wait(50)
+    amount = bed.totals().sums["job"]
+    assert (amount.reserved, amount.measured, amount.utilisation) == pytest.approx((150, 50, 60))
+
+
+def test_docker_is_not_asked_while_nothing_changes(bed):
+    bed.start("long")
+    bed.wait(10)
+    bed.calls.clear()
+    bed.wait(300)
+    assert bed.calls == []
+
+
+def test_a_monitor_that_was_down_finds_what_can_still_be_known(bed):
+    for name, unit in {"survivor": "GPU-a", "exited": "GPU-b", "removed": "GPU-c"}.items():
+        bed.start(name, unit)
+    bed.wait(10)
+    bed.kill()
+    bed.wait(500)
+    bed.finish("exited")
+    bed.finish("removed", remove=True)
+    bed.events.clear()
+    bed.start("meanwhile", "GPU-b")
+    bed.wait(40)
+    bed.finish("meanwhile", remove=True)
+    bed.wait(60)
+    assert bed.seconds()["survivor"] == 610
+    assert bed.caveats()["down"].seconds == 600
+
+    for _ in range(2):
+        bed.turn_on()
+        bed.wait(10)
+        bed.kill()
+    bed.turn_on()
+    assert bed.seconds() == {"survivor": 630, "exited": 510, "removed": 10, "meanwhile": 40}
+    assert bed.caveats()["down"].seconds == pytest.approx(600, abs=20)
+    assert bed.caveats(since=NOON + 700) == {}
+
+
+def test_a_job_that_ends_while_docker_is_away_gets_its_finish_later(bed):
+    bed.start("job")
+    bed.wait(25)
+    bed.wall, bed.uptime = bed.wall + 4, bed.uptime + 4
+    bed.finish("job")
+    bed.docker_is_up = False
+    bed.wait(100)
+    assert bed.seconds() == {"job": 25}
+    bed.docker_is_up = True
+    bed.events.clear()
+    bed.wait(20)
+    assert bed.seconds() == {"job": 29}
+
+
+def test_a_docker_that_never_answers_holds_nothing_open(bed):
+    bed.docker_is_up = False
+    bed.start("job")
+    bed.wait(20)
+    bed.finish("job")
+    bed.wait(book.DOCKER_PATIENCE + 30)
+    assert (bed.seconds(), book_file.load(bed.root).runs) == ({"id-of-job": 20}, {})
+
+
+def test_a_power_cut_is_not_counted_as_use(bed):
+    bed.start("job")
+    bed.wait(300)
+    bed.lose_power(5000)
+    bed.finish("job", code=255)  # as Docker does when it comes up
+    bed.turn_on()
+    bed.wait(10)
+    assert 300 - SAVE_SECONDS <= bed.seconds()["job"] <= 300
+    assert list(bed.caveats()) == ["reboot"]
+
+
+def test_a_clean_reboot_loses_nothing(bed):
+    bed.start("job")
+    bed.wait(30)
+    bed.kill()
+    bed.wait(8)
+    bed.finish("job")
+    bed.lose_power(100)
+    bed.turn_on()
+    assert bed.seconds() == {"job": 38}
+
+
+@pytest.mark.parametrize("jump", [-3600, -40, 40, 86400 * 3000, -86400 * 3000])
+@pytest.mark.parametrize("is_watching", [True, False])
+def test_a_jump_of_the_clock_changes_no_length(bed, jump, is_watching):
+    bed.start("job")
+    bed.wait(3700, step=900)
+    if not is_watching:
+        bed.kill()
+    bed.wall += jump
+    bed.start("after", "GPU-b")
+    bed.wait(5)
+    if not is_watching:
+        bed.turn_on()
+    bed.wait(7300, step=900)
+    bed.finish("job")
+    bed.finish("after")
+    bed.wait(10)
+    assert bed.seconds() == {"job": 11005, "after": 7305}
+    assert bed.caveats()["clock"].seconds == abs(jump)
+
+
+@pytest.mark.parametrize("survived", [0, 1, 2])
+def test_a_kill_between_any_two_writes_counts_the_job_once(bed, survived):
+    bed.start("job")
+    bed.wait(20)
+    bed.finish("job")
+    writes = []
+
+    def dying(write):
+        def attempt(*arguments):
+            if len(writes) == survived:
+                raise KeyboardInterrupt
+            writes.append(write(*arguments))
+
+        return attempt
+
+    with (
+        mock.patch.object(book_file, "save", dying(book_file.save)),
+        mock.patch.object(ledger, "write", dying(ledger.write)),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        bed.wait(5)
+    bed.kill()
+    assert bed.seconds()["job"] <= 20
+    bed.turn_on()
+    assert bed.seconds() == {"job": 20}
+
+
+def run_jobs_on_a_full_disk(bed, number):
+    with mock.patch("os.fsync", side_effect=OSError(28, "No space left on device")):
+        for index in range(number):
+            bed.start(f"job{index}")
+            with pytest.raises(SwarmhookError, match="has room"):
+                bed.wait(10)
+            bed.finish(f"job{index}")
+    bed.wait(20)
+
+
+def test_hours_wait_in_memory_while_the_disk_is_full(bed):
+    run_jobs_on_a_full_disk(bed, 3)
+    assert (bed.seconds("kind"), bed.caveats()) == ({"gpu_t4": 30}, {})
+
+
+def test_what_cannot_wait_is_reported_as_lost(bed, monkeypatch):
+    monkeypatch.setattr(book, "MOST_WAITING", 2)
+    run_jobs_on_a_full_disk(bed, 6)
+    assert set(bed.seconds()) == {"job3", "job4", "job5"}
+    assert (bed.caveats()["unwritten"].times, bed.caveats()["unwritten"].seconds) == (1, 30)
+
+
+@pytest.mark.parametrize("content", [None, b"", b"[]", b'{"format": 1, "runs": {"a": 1}}'])
+def test_a_lost_open_book_counts_nothing_twice(bed, content):
+    bed.start("long")
+    bed.start("short", "GPU-b")
+    bed.wait(3700, step=100)
+    bed.finish("short")
+    bed.wait(10)
+    bed.kill()
+    os.unlink(bed.root + book_file.FILE)
+    if content is not None:
+        with open(bed.root + book_file.FILE, "wb") as file:
+            file.write(content)
+    assert "damaged" in bed.caveats()
+    bed.turn_on()
+    assert bed.seconds() == {"long": 3710, "short": 3700}
+    assert "damaged" in bed.caveats()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_jobs_add_up_exactly_though_the_monitor_is_restarted(bed, seed):
+    chance = random.Random(seed)
+    running, expected = {}, {}
+    for number in range(40):
+        gpu = chance.choice(["GPU-a", "GPU-b"])
+        if gpu in running:
+            bed.finish(running.pop(gpu), remove=chance.random() < 0.5)
+        else:
+            running[gpu] = f"job{number}"
+            bed.start(running[gpu], gpu)
+        if chance.random() < 0.2:
+            bed.kill()
+            bed.turn_on()
+        seconds = chance.choice([1.25, 2, 30.5, 1500])
+        bed.wait(seconds, step=300)
+        for name in running.values():
+            expected[name] = expected.get(name, 0) + seconds
+    assert bed.seconds() == expected
+
+
+CARDS = {
+    "GPU-a": device("GPU-a", kinds=["gpu", "gpu_t4"], slots=4),
+    "GPU-s": device("GPU-s", kinds=["gpu_6gb"], slots=2, slot_mib=6144),
+    "GPU-m": device("GPU-m", memory_mib=40960, model="NVIDIA A100-SXM4-40GB"),
+    "MIG-1": device("MIG-1", parent="GPU-m", memory_mib=10240, kinds=["slice"], slots=2),
+    "MIG-2": device("MIG-2", parent="GPU-m", memory_mib=None, kinds=["slice"]),
+    "GPU-u": device("GPU-u"),
+}
+
+
+@pytest.mark.parametrize(
+    ("units", "memory_mib", "portion"),
+    [
+        (["GPU-a"], 0, Portion("GPU-a", "gpu_t4", 1)),
+        (["GPU-a::0", "GPU-a::3"], 0, Portion("GPU-a", "gpu_t4", 0.5)),
+        (["GPU-s::1"], 6144, Portion("GPU-s", "gpu_6gb", 0.4)),
+        (["MIG-1"], 0, Portion("MIG-1", "slice", 0.25)),
+        (["MIG-1::0"], 0, Portion("MIG-1", "slice", 0.125)),
+        (["MIG-2"], 0, Portion("MIG-2", "slice", 0.5)),
+        (["GPU-u"], 0, Portion("GPU-u", "gpu_t4", 1)),
+        (["GPU-gone"], 0, Portion("GPU-gone", "", 1)),
+    ],
+)
+def test_what_a_reservation_counts_as(units, memory_mib, portion):
+    assert portions_of({"units": units, "memory_mib": memory_mib}, CARDS) == [portion]
+
+
+def test_what_is_kept_of_labels_is_bounded():
+    labels = {f"org.example.image.{number}": "" for number in range(500)}
+    owner = accounts.owner_of("/x", {**labels, "team": "t" * 9999, "com.docker.swarm.task.id": "1"})
+    assert (len(owner.labels), len(owner.labels["team"])) == (accounts.MOST_LABELS, accounts.LONGEST_TEXT)
+    assert accounts.owner_of("/x", {"com.docker.swarm.task.id": "1"}) == Owner("x")

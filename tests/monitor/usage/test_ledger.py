@@ -1,0 +1,96 @@
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from swarmhook.monitor.usage import ledger
+from swarmhook.monitor.usage.periods import DAY, HOUR
+from swarmhook.runtime.errors import SwarmhookError
+
+from .support import MARCH, NOON, span
+
+
+def march_of(bed):
+    return Path(f"{bed.root}{ledger.FOLDER}/2026-03.db")
+
+
+def change(bed, statement):
+    with closing(sqlite3.connect(march_of(bed))) as database, database:
+        database.execute(statement)
+
+
+def test_any_period_gets_exactly_its_part(bed):
+    spans = [span(MARCH + hour * HOUR + 600, 2400, cards=0.5, percent=10 + hour) for hour in range(-4, 4)]
+    ledger.write(bed.root, spans)
+
+    @settings(max_examples=30)
+    @given(st.integers(-5 * HOUR, 5 * HOUR), st.integers(1, 10 * HOUR))
+    def check(offset, length):
+        since, until = MARCH + offset, MARCH + offset + length
+        parts = [max(min(each.began + each.seconds, until) - max(each.began, since), 0) / 2 for each in spans]
+        found = bed.totals(since=since, until=until).sums.values()
+        assert sum(amount.reserved for amount in found) == pytest.approx(sum(parts))
+        work = sum(part * each.percent for part, each in zip(parts, spans, strict=True))
+        assert sum(amount.work for amount in found) == pytest.approx(work)
+
+    check()
+
+
+def test_thirteen_full_months_are_kept_and_older_ones_go(bed):
+    for month in range(20):
+        ledger.write(bed.root, [span(NOON + month * 30 * DAY, service=f"{month:02}")])
+    assert sorted(bed.seconds()) == [f"{month:02}" for month in range(5, 20)]
+    assert "2026-08-01 01:00 are no longer kept" in bed.caveats()["expired"].message
+    assert bed.caveats(since=ledger.start_of("2026-08")) == {}
+
+
+@pytest.mark.parametrize("harm", ["seconds = 'x'", "cards = 1e300", "percent = NULL", "service = 999"])
+def test_a_damaged_row_spoils_only_itself(bed, harm):
+    ledger.write(bed.root, [span(NOON + hour * HOUR, run=run) for hour in range(50) for run in (1, 2)])
+    change(bed, f"UPDATE spans SET {harm} WHERE began = {NOON + 7 * HOUR} AND run = 1")
+    assert bed.seconds() == {"web": 99 * HOUR}
+    assert (bed.caveats()["damaged"].began, bed.caveats()["damaged"].seconds) == (NOON + 7 * HOUR, HOUR)
+
+
+def test_a_damaged_page_spoils_only_its_hours(bed):
+    ledger.write(bed.root, [span(MARCH + hour * HOUR, run=run) for hour in range(300) for run in range(10)])
+    with march_of(bed).open("r+b") as file:
+        file.seek(-3 * 4096, os.SEEK_END)
+        file.write(b"\xff" * 4096)
+    lost_hours = bed.caveats(since=MARCH)["damaged"].seconds / HOUR
+    assert 0 < lost_hours < 30
+    assert bed.seconds() == {"web": (300 - lost_hours) * 10 * HOUR}
+
+
+def test_a_ruined_file_spoils_only_its_month_and_counting_goes_on(bed):
+    ledger.write(bed.root, [span(MARCH - DAY, service="february"), span(NOON, service="lost")])
+    march_of(bed).write_bytes(b"not a database" * 999)
+    ledger.write(bed.root, [span(NOON, service="later")])
+    assert bed.seconds() == {"february": HOUR, "later": HOUR}
+    assert bed.caveats()["damaged"].began == MARCH
+    assert march_of(bed).with_name("2026-03.1.db").read_bytes().startswith(b"not a database")
+
+
+def test_a_month_stops_growing_at_its_limit_and_keeps_what_it_has(bed, monkeypatch):
+    ledger.write(bed.root, [span(NOON)])
+    monkeypatch.setattr(ledger, "MONTH_LIMIT", 64 * 1024)
+    with pytest.raises(SwarmhookError, match=r"cannot write GPU hours to .*2026-03.db .*full"):
+        ledger.write(bed.root, [span(NOON, run=run) for run in range(5000)])
+    assert (bed.seconds(), bed.caveats()) == ({"web": HOUR}, {})
+
+
+def test_a_newer_format_is_neither_read_nor_replaced(bed):
+    change(bed, "PRAGMA user_version = 2")
+    before = march_of(bed).read_bytes()
+    for action in (bed.seconds, lambda: ledger.write(bed.root, [span(NOON)])):
+        with pytest.raises(SwarmhookError, match=r"has format 2.*upgrade swarmhook"):
+            action()
+    assert march_of(bed).read_bytes() == before
+
+
+def test_only_its_owner_can_read_the_labels(bed):
+    assert march_of(bed).parent.stat().st_mode & 0o777 == 0o700
