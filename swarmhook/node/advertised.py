@@ -132,7 +132,3 @@ def possible_gpu_resources(entries: list[str], advertised: dict[str, Advertised]
         for kind, values in group(entries).items()
         if kind not in advertised and ids.names_gpus(kind, values)
     ]
-
-
-def doubts(entries: list[str], advertised: dict[str, Advertised]) -> list[tuple[str, str]]:
-    return [(problem.message, problem.fix) for problem in possible_gpu_resources(entries, advertised)]

@@ -51,7 +51,7 @@ def prepare(container: Container, gpus: list[str], snapshot: Snapshot, cdi_probl
         _add_hook(container, settings)
     if container.verb != "create" and not routes.has_nvidia_hook(container.spec):
         decision.warn(f"NVIDIA's runtime injects nothing on '{container.verb}'; make a CDI spec with '{cdi.GENERATE}'")
-    if mode == "legacy":
+    if mode in _HOOK_MODES:  # before toolkit 1.18, "auto" means the hook too
         device_nodes.declare_for_hook(container.spec, [snapshot["devices"][gpu] for gpu in gpus], snapshot["cdi"])
 
     reads_annotations = mode in _ANNOTATION_MODES and bool(settings["annotation_prefixes"])

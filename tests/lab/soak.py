@@ -5,13 +5,14 @@ import random
 import sys
 import time
 from collections import Counter
+from itertools import chain
 
 from swarmhook.runtime import paths
 
 from ..support import gpus
-from . import supplies
+from . import monitors, supplies
 from .host import wait_for
-from .swarm import Swarm, hosts
+from .swarm import Swarm, hosts, on_each
 
 CARDS = {"a": [gpus.rtx3080(0)], "b": [gpus.t4(0), gpus.t4(1), gpus.l4(2)], "c": [gpus.t4(0, "c"), gpus.l4(1, "c")]}
 SLOTS = 3  # of each L4
@@ -46,19 +47,22 @@ int main(int argc, char **argv) {
     return creat("/witness/overlap", 0644), 2;
 }
 """
+FAULTS = ("lost", "recovery 1", "remap_failed")
+REJECTED = "no longer meets constraints"
 
 
 class Day:
-    def __init__(self, nodes, seed):
+    """Every node is a manager, so that the swarm outlives any one of them."""
+
+    def __init__(self, nodes, seed, counts):
         self.random = random.Random(seed)
         self.nodes = nodes
-        for node in nodes:
-            node.install_swarmhook()
-            node.install_toolkit()
-            node.run("swarmhook configure" + (f" --share gpu_l4={SLOTS}" if node.name != "a" else ""))
-            node.run("mkdir /run/witness && cc -static -x c -o /run/witness/witness -", WITNESS)
+        self.counts = counts
+        on_each(nodes, self._prepare)
         self.configs = {node: node.read(paths.CONFIG) + "\n" for node in nodes}
-        self.swarm = Swarm(nodes)
+        self.swarm = Swarm(nodes, managers=len(nodes))
+        self.swarm.manager.run("docker swarm update --task-history-limit 20")
+        on_each(nodes, monitors.turn_on)
         self.replicas = {name: most for name, (_, most) in SERVICES.items()}
         for name, (kind, most) in SERVICES.items():
             command = f"/witness/witness {SLOTS if kind == 'gpu_l4' else 1} {3 if name == 'flaky' else 86400}"
@@ -67,16 +71,34 @@ class Day:
             )
             self.swarm.service(name, f"{kind}=1", options=options, command=command)
 
+    def _prepare(self, node):
+        node.install_swarmhook()
+        node.install_toolkit()
+        sharing = f"--share gpu_l4={SLOTS}" if node.name != "a" else ""
+        node.run(f"swarmhook configure {sharing} {'--counts' if self.counts else ''}")
+        node.run("mkdir /run/witness && cc -static -x c -o /run/witness/witness -", WITNESS)
+
+    def _any_card(self):
+        node = self.random.choice(self.nodes)
+        return node, self.random.randrange(len(node.cards))
+
+    def _leader(self):
+        ask = "docker node inspect self --format '{{.ManagerStatus.Leader}}'"
+        return next((node for node in self.nodes if node.attempt(ask).stdout.strip() == "true"), None)
+
     def scale(self):
         name = self.random.choice(list(SERVICES))
-        replicas = self.random.randint(0, SERVICES[name][1])
-        if not self.swarm.manager.attempt(f"docker service scale -d {name}={replicas}").returncode:
-            self.replicas[name] = replicas
+        self.replicas[name] = self.random.randint(0, SERVICES[name][1])
+        command = f"docker service scale -d {name}={self.replicas[name]}"
+        wait_for(lambda: self.swarm.manager.attempt(command).returncode == 0, "a leader to take the change")
 
     def update(self):
-        self.swarm.manager.attempt(
-            f"docker service update -d --force --no-resolve-image {self.random.choice(list(SERVICES))}"
-        )
+        name = self.random.choice(list(SERVICES))
+        self.swarm.manager.attempt(f"docker service update -d --force --no-resolve-image {name}")
+
+    def update_a_node(self):
+        node = self.random.choice(self.nodes)
+        self.swarm.manager.attempt(f"docker node update --label-add touched={self.random.random()} {node.name}")
 
     def kill_a_task(self):
         self.random.choice(self.nodes).attempt("docker ps -q | head -n 1 | xargs -r docker kill")
@@ -86,8 +108,27 @@ class Day:
         node.run("kill -9 $(cat /run/docker.pid)")
         self.swarm.restart(node)
 
-    def restart_the_manager(self):
-        self.swarm.restart(self.swarm.manager)
+    def change_the_leader(self):
+        self.swarm.restart(wait_for(self._leader, "a leader"))
+
+    def kill_a_monitor(self):
+        self.random.choice(self.nodes).attempt(f"systemctl kill --signal KILL {monitors.UNIT}")
+
+    def fail_a_card(self):
+        node, index = self._any_card()
+        node.set_facts(f"{index} {self.random.choice(FAULTS)}")
+
+    def cordon_a_card(self):
+        node, index = self._any_card()
+        node.attempt(f"swarmhook cordon {index} {self.random.choice(['', '--evict'])}")  # the settings may be broken
+
+    def mend_the_cards(self):
+        def mend(node):
+            node.set_facts()
+            for index in range(len(node.cards)):
+                node.attempt(f"swarmhook uncordon {index}")
+
+        on_each(self.nodes, mend)
 
     def break_the_settings(self):
         self.random.choice(self.nodes).write(paths.CONFIG, "swarm-resources = [unfinished\n")
@@ -98,14 +139,22 @@ class Day:
 
     def check(self):
         for node in self.nodes:
-            assert not node.attempt("ls /run/witness | grep -E 'overlap|wrong'").stdout, (
-                f"GPUs went wrong on {node.name}"
-            )
+            mistakes = node.attempt("ls /run/witness | grep -E 'overlap|wrong'").stdout
+            assert not mistakes, f"GPUs went wrong on {node.name}"
+            assert node.attempt(f"cat {paths.TRACEBACKS}").stdout == ""
+        # With UUIDs, swarm's own double bookings get tasks rejected, and only counts end that.
+        if self.counts:
+            listing = "docker service ps --no-trunc --format '{{.Name}} {{.Node}} {{.Error}}'"
+            tasks = self.swarm.manager.attempt(f"{listing} {' '.join(SERVICES)}").stdout
+            assert REJECTED not in tasks, tasks
 
     def live(self, seconds):
         """Every kind of event happens at least once, however short the day."""
-        deck = [self.scale, self.update] * 3 + [self.kill_a_task, self.kill_a_daemon, self.restart_the_manager]
+        deck = [self.scale, self.update] * 3 + [self.kill_a_task, self.kill_a_daemon, self.change_the_leader]
         deck += [self.break_the_settings, self.mend_the_settings]
+        deck += [self.kill_a_monitor, self.fail_a_card, self.cordon_a_card, self.mend_the_cards]
+        if self.counts:
+            deck += [self.update_a_node] * 3
         happened, deadline = Counter(), time.monotonic() + seconds
         while not happened or time.monotonic() < deadline:
             for event in self.random.sample(deck, len(deck)):
@@ -115,27 +164,34 @@ class Day:
                 self.check()
         return happened
 
+    def _tasks_on(self, node):
+        return {name: node.containers(name) for name in SERVICES}
+
+    def _has_converged(self):
+        tasks = on_each(self.nodes, self._tasks_on)
+        running = {name: sum(len(of_node[name]) for of_node in tasks) for name in SERVICES}
+        if running != self.replicas or monitors.placeholders(self.swarm.manager):
+            return False
+        leased = [sorted(holder["container"] for holder in node.holders()) for node in self.nodes]
+        return leased == [sorted(chain(*of_node.values())) for of_node in tasks]
+
     def settle(self):
         self.mend_the_settings()
         for node in self.nodes:
             node.run("touch /run/witness/calm")
-
-        def has_converged():
-            running = {name: sum(len(node.containers(name)) for node in self.nodes) for name in SERVICES}
-            leased = [sorted(holder["container"] for holder in node.holders()) for node in self.nodes]
-            return running == self.replicas and leased == [
-                sorted(n.run("docker ps -q --no-trunc").split()) for n in self.nodes
-            ]
-
-        wait_for(has_converged, "every service to converge, with one lease to a container", seconds=300)
+        # A monitor that read a fault just before it was mended can record it just after.
+        self.mend_the_cards()
+        on_each(self.nodes, lambda node: monitors.wait_for_passes(node, 1))
+        self.mend_the_cards()
+        wait_for(self._has_converged, "every service to converge, with one lease to a task", seconds=300)
         self.check()
-        self.swarm.clear()
-        assert [node.holders() for node in self.nodes] == [[], [], []]
+        self.swarm.manager.run(f"docker service rm {' '.join(SERVICES)}")
+        wait_for(lambda: not any(node.holders() for node in self.nodes), "the last lease to end")
 
 
-def soak(seconds, seed):
+def soak(seconds, seed, counts):
     with hosts(**CARDS) as nodes:
-        day = Day(nodes, seed)
+        day = Day(nodes, seed, counts)
         happened = day.live(seconds)
         day.settle()
         return happened + Counter(f"logged as {event['event']}" for node in nodes for event in node.events())
@@ -145,6 +201,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--seconds", type=int, required=True)
     parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--counts", action="store_true")
     if reason := supplies.missing():
         sys.exit(reason)
     for what, times in sorted(soak(**vars(parser.parse_args())).items()):

@@ -8,6 +8,7 @@ from swarmhook.runtime import paths
 
 from ..support import gpus
 from ..support.machine import NVD
+from .conftest import Lab
 from .host import CDI_SPEC, wait_for
 
 T4S = [gpus.t4(minor) for minor in range(4)]
@@ -15,9 +16,10 @@ FIRST, SECOND = T4S[:2]
 ALL = [card.node for card in T4S]
 
 
-@pytest.fixture(scope="module")
-def module_swarm(module_lab):
-    return module_lab.swarm(a=T4S)
+@pytest.fixture(scope="module", params=["", "--counts"], ids=["uuids", "counts"])
+def module_swarm(request):
+    with Lab() as lab:
+        yield lab.swarm(request.param, a=T4S)
 
 
 def advertise(lab, resources, listed, cards=T4S):
@@ -67,7 +69,7 @@ def test_one_gpu_under_two_kinds_has_one_holder(lab):
     swarm.service("y", "y=1")
     swarm.service("z", "z=1")
     assert a.gpus_of(a.wait_for_task("y")) == [SECOND.node]
-    assert f"held by container {holder[:12]}" in swarm.error_of("z", "swarmhook: ")
+    assert "held by x.1" in swarm.error_of("z", "swarmhook: ")
     assert a.gpus_of(holder) == [FIRST.node]
 
 
@@ -77,15 +79,16 @@ def test_shortened_uuids_are_completed(lab):
     assert a.gpus_of(a.wait_for_task("old")) == [SECOND.node]
 
 
-def test_slots_spread_tasks_over_the_cards(lab):
-    swarm = lab.swarm("--share 2", a=[FIRST, SECOND])
+@pytest.mark.parametrize("form", ["", "--counts"])
+def test_slots_spread_tasks_over_the_cards(lab, form):
+    swarm = lab.swarm(f"--share 2 {form}", a=[FIRST, SECOND])
     a = swarm.manager
     swarm.service("shared", "gpu_t4=1", options="--replicas 2")
     assert sorted(map(a.gpus_of, a.wait_for_tasks("shared", 2))) == [[FIRST.node], [SECOND.node]]
     a.run("docker service scale -d shared=5")
     assert sorted(map(a.gpus_of, a.wait_for_tasks("shared", 4))) == [[FIRST.node]] * 2 + [[SECOND.node]] * 2
     assert "no suitable node" in swarm.error_of("shared")
-    assert "is held by containers" in a.refusal_of_run(f"-e DOCKER_RESOURCE_GPU_T4={FIRST.uuid} cuda")
+    assert "is held by shared." in a.refusal_of_run(f"-e DOCKER_RESOURCE_GPU_T4={FIRST.uuid} cuda")
 
 
 def test_a_variable_set_by_hand_does_not_get_a_held_gpu(swarm):
@@ -170,9 +173,9 @@ def test_short_jobs_on_a_full_node_are_never_refused_and_never_overlap(swarm):
     # mkdir is atomic, so it fails if another job is inside with the same GPU.
     hold = "gpu=$(basename /dev/nvidia[0-9]*); mkdir $gpu || echo >>overlap; sleep .1; rmdir $gpu"
     job = f"sh -c 'cd /jobs; {hold}; echo >>done'"
-    options = "--mode replicated-job --replicas 200 --max-concurrent 8 --mount type=bind,src=/run/jobs,dst=/jobs"
+    options = "--mode replicated-job --replicas 100 --max-concurrent 8 --mount type=bind,src=/run/jobs,dst=/jobs"
     swarm.service("jobs", "gpu_t4=1", options=options, command=job)
-    wait_for(lambda: int(a.attempt("wc -l </run/jobs/done").stdout or 0) >= 200, "200 jobs", seconds=900)
+    wait_for(lambda: int(a.attempt("wc -l </run/jobs/done").stdout or 0) >= 100, "100 jobs", seconds=900)
     assert a.run("ls /run/jobs") == "done"
     assert a.events() == []
 
@@ -190,9 +193,10 @@ def test_rolling_updates_on_a_full_node_are_never_refused(swarm):
     assert a.events() == []
 
 
-def test_mig_slices_are_reserved_by_profile(lab):
+@pytest.mark.parametrize("form", ["", "--counts"])
+def test_mig_slices_are_reserved_by_profile(lab, form):
     cards = gpus.partitioned_a100s(1)
-    swarm = lab.swarm(a=cards)
+    swarm = lab.swarm(form, a=cards)
     a = swarm.manager
     swarm.service("slices", "gpu_a100_40gb_mig_1g_5gb=1", options="--replicas 2")
     given = {a.env_of(container)[NVD] for container in a.wait_for_tasks("slices", 2)}

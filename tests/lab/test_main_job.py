@@ -1,6 +1,7 @@
 """A service that reserves a GPU type gets that GPU and no other."""
 
 import json
+import re
 
 import pytest
 
@@ -8,15 +9,17 @@ from swarmhook.runtime import paths
 
 from ..support import gpus
 from ..support.machine import NVD
+from .conftest import Lab
 from .host import CDI_SPEC, wait_for
 
 RTX, T4, L4 = gpus.rtx3080(0), gpus.t4(1), gpus.l4(0)
 HARDENED = "accept-nvidia-visible-devices-envvar-when-unprivileged = false"
 
 
-@pytest.fixture(scope="module")
-def module_swarm(module_lab):
-    return module_lab.swarm(a=[RTX], b=[T4, L4])
+@pytest.fixture(scope="module", params=["", "--counts"], ids=["uuids", "counts"])
+def module_swarm(request):
+    with Lab() as lab:
+        yield lab.swarm(request.param, a=[RTX], b=[T4, L4])
 
 
 def toolkit_creates(node):
@@ -46,10 +49,12 @@ def test_two_kinds_give_both_gpus(swarm):
 
 def test_node_inspect_shows_the_resources(swarm):
     (seen,) = json.loads(swarm.manager.run("docker node inspect b"))
-    offered = {
-        tuple(item["NamedResourceSpec"].values()) for item in seen["Description"]["Resources"]["GenericResources"]
-    }
-    assert offered == {("gpu_t4", T4.uuid), ("gpu_l4", L4.uuid)}
+    resources = seen["Description"]["Resources"]["GenericResources"]
+    offered = {tuple(resource.values()) for item in resources for resource in item.values()}
+    if "counts = true" in swarm.nodes[1].read(paths.CONFIG):
+        assert offered == {("gpu_t4", 1), ("gpu_l4", 1)}
+    else:
+        assert offered == {("gpu_t4", T4.uuid), ("gpu_l4", L4.uuid)}
 
 
 def test_a_label_constraint_places_a_service(swarm):
@@ -101,7 +106,7 @@ def test_a_refusal_reaches_service_ps(swarm):
     b.run(f"sed -i 's/DOCKER_RESOURCE_GPU_T4,//' {paths.CONFIG}")
     swarm.service("t4", "gpu_t4=1")
     error = swarm.error_of("t4", "swarmhook: ")
-    assert f"DOCKER_RESOURCE_GPU_T4={T4.uuid} asks for a GPU but is not listed in swarm-resources" in error
+    assert re.search(r"DOCKER_RESOURCE_GPU_T4=\S+ asks for a GPU but is not listed in swarm-resources", error)
     assert "run 'swarmhook configure'" in error
 
 
@@ -145,9 +150,9 @@ def test_a_node_with_a_cdi_spec_needs_no_nvidia_runtime(lab):
     assert "nvidia-ctk cdi generate" in node.refusal_of_run("-e DOCKER_RESOURCE_GPU_T4=1 cuda")
 
 
-@pytest.mark.parametrize("hardening", ["", HARDENED])
-def test_the_hook_install_does_the_main_job(lab, hardening):
-    swarm = lab.swarm("--hook --unreserved deny", a=[RTX], b=[T4, L4])
+@pytest.mark.parametrize(("hardening", "form"), [("", "--counts"), (HARDENED, "")])
+def test_the_hook_install_does_the_main_job(lab, hardening, form):
+    swarm = lab.swarm(f"--hook --unreserved deny {form}", a=[RTX], b=[T4, L4])
     a, b = swarm.nodes
     b.prepend_config(hardening)
     swarm.service("t4", "gpu_t4=1")
@@ -155,7 +160,7 @@ def test_the_hook_install_does_the_main_job(lab, hardening):
     assert b.gpus_of(b.wait_for_task("t4")) == [T4.node]
     assert a.gpus_of(a.wait_for_task("rtx")) == [RTX.node]
     assert b.gpus_of_run("cuda") == b.gpus_of_run("plain") == []
-    assert "is held by container" in b.refusal_of_run(f"-e DOCKER_RESOURCE_GPU_T4={T4.uuid} cuda")
+    assert "is held by t4.1" in b.refusal_of_run(f"-e DOCKER_RESOURCE_GPU_T4={T4.uuid} cuda")
     assert b.report("doctor")["healthy"]
 
     for way_out in ("--no-hook", "--undo", "--remove"):

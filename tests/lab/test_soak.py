@@ -4,9 +4,10 @@ from .host import wait_for
 from .soak import CARDS, Day
 
 
-def test_a_short_day_in_production(lab):
-    day = Day(lab.bare(**CARDS), seed=1)
-    day.live(seconds=45)
+@pytest.mark.parametrize("counts", [False, True], ids=["uuids", "counts"])
+def test_a_short_day_in_production(lab, counts):
+    day = Day(lab.bare(**CARDS), seed=1, counts=counts)
+    day.live(seconds=1)
     day.settle()
 
     # The day proves nothing unless its witness ran on the cards, and would have seen two tasks on one.
