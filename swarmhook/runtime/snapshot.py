@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import binascii
 import os
 import time
 
@@ -19,6 +18,7 @@ FORMAT = 2
 _BUILDER = "swarmhook.node.snapshot"
 _BUILD_SECONDS = 20
 _ASK_AGAIN_SECONDS = 60
+_CHECKSUM_PRIME = 1_000_000_007
 
 # Sources with no useful times, which are stamped by what they hold.
 DRIVER_VERSION = "/proc/driver/nvidia/version"
@@ -127,7 +127,9 @@ def _age(moment: float) -> float:
 
 
 def _header(body: bytes) -> bytes:
-    return f"swarmhook snapshot {FORMAT} {__version__} {binascii.crc32(body)}".encode()
+    """With a checksum that needs no module: loading binascii takes longer than checking the whole snapshot."""
+    checksum = int.from_bytes(body, "big") % _CHECKSUM_PRIME
+    return f"swarmhook snapshot {FORMAT} {__version__} {checksum}".encode()
 
 
 def _current(root: str, newer_than: float) -> Snapshot | None:
@@ -150,16 +152,16 @@ def _current(root: str, newer_than: float) -> Snapshot | None:
 
 
 def _rebuild(root: str) -> Snapshot:
-    from . import child
-
     try:
+        from . import child
+
         snapshot: Snapshot = child.call(_BUILDER, "rebuild", [root], _BUILD_SECONDS)
-    except (SwarmhookError, OSError, ValueError) as error:
+    except Exception as error:  # even a damaged module must stop only GPU tasks
         fix = "run 'sudo swarmhook doctor' on this node"
-        if isinstance(error, child.NoAnswer) and error.traceback:
+        if childs_traceback := getattr(error, "traceback", ""):
             from . import tracebacks
 
-            fix = tracebacks.keep(root, error.traceback)
+            fix = tracebacks.keep(root, childs_traceback)
         snapshot = empty()
         snapshot["settings_error"] = [f"the process that gathers this node's settings and GPUs failed ({error})", fix]
         return snapshot

@@ -281,7 +281,7 @@ def copy_of_the_package(node):
 WANT_NO_GPU = [f"{NVD}=void", "DOCKER_RESOURCE_SSD=1", "BUILT_WITH_CUDA_VERSION=12"]
 
 
-@pytest.mark.parametrize("module", ["runtime/launch.py", "runtime/cdi.py", "runtime/unreserved.py", "node/table.py"])
+@pytest.mark.parametrize("module", ["runtime/launch.py", "runtime/child.py", "runtime/unreserved.py", "node/table.py"])
 def test_a_damaged_module_stops_no_container_that_wants_no_gpu(node, module):
     node.configure("--hook")
     (copy_of_the_package(node) / module).write_text("def (")

@@ -202,7 +202,7 @@ def test_the_create_path_imports_only_these_modules(node):
     bundle = node.bundle(RESERVED, *CUDA_IMAGE)
     used = imports(paths.LAUNCHER, "1", "runtime", str(node.bin / "runc"), "", "create", "-b", str(bundle), "id")
     others = {name for name in used - imports("-c", "import os") if not name.startswith("swarmhook.runtime")}
-    assert others <= {"swarmhook", "__future__", "_json", "_signal", "binascii", "fcntl", "time"}
+    assert others <= {"swarmhook", "__future__", "_json", "_signal", "fcntl", "gc", "time"}
     assert "swarmhook.runtime.cdi" in used
 
 
