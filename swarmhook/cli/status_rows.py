@@ -1,5 +1,7 @@
 """One card as a row of the `status` table, with a line for everyone on it."""
 
+from collections import Counter
+
 from swarmhook.doctor import occupancy
 from swarmhook.swarm.reports import Card, Holder, User
 
@@ -64,14 +66,28 @@ def _memory(mib: int) -> str:
 
 
 def notes(card: Card, node: NodeView) -> list[str]:
-    lines = [_holder(holder, node) for holder in card.holders]
-    lines += [_user(user) for user in card.users]
+    lines = []
     if card.state not in ("ready", "excluded", "partitioned") and not card.parent:
         age = node.age(card.since)
         when = "" if age is None else f" {duration(age)} ago"
         reason = f": {card.reason}" if card.reason else ""
         lines.append(f"{card.state}{when}{reason}")
-    return lines
+    lines += [_holder(holder, node) for holder in card.holders]
+    everywhere = _on_every_card(node)
+    return lines + [_user(user) for user in card.users if user.pid or user.container not in everywhere]
+
+
+def notes_for_every_card(node: NodeView) -> list[str]:
+    """Those who could use any card are named once. Each is named again on a card where it runs something."""
+    return [_user(User(user.route, user.container, user.name)) for user in _on_every_card(node).values()]
+
+
+def _on_every_card(node: NodeView) -> dict[str, User]:
+    cards = [card for card in node.cards if not card.parent]
+    if len(cards) < 2:
+        return {}
+    counts = Counter(user.container for card in cards for user in card.users if user.container)
+    return {user.container: user for user in cards[0].users if counts[user.container] == len(cards)}
 
 
 def _holder(holder: Holder, node: NodeView) -> str:

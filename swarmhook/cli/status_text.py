@@ -15,6 +15,7 @@ from .output import Row
 from .status_views import ThisNode
 
 _MOST_NODES = 12
+_NO_FIGURES = [""] * len(status_rows.TITLES)
 
 
 def this_node(node: ThisNode) -> list[str]:
@@ -25,6 +26,8 @@ def this_node(node: ThisNode) -> list[str]:
         identity = [status_rows.index(card), status_rows.kind(card), status_rows.model(card)]
         cells = [*identity, card.state, *status_rows.figures(card)]
         rows.append(Row(cells, status_rows.notes(card, view), status_rows.colour(card)))
+    if everywhere := status_rows.notes_for_every_card(view):
+        rows.append(Row(["all", "", "", *_NO_FIGURES], everywhere))
     if view.cards:
         lines += output.table_with_notes(rows)
     elif not node.problems:
@@ -58,6 +61,8 @@ def _rows_of(reading: Reading) -> list[Row]:
         identity = [node.name, status_rows.index(card), status_rows.kind(card)]
         cells = [*identity, card.state if is_fresh else reading.condition, *status_rows.figures(card)]
         found.append(Row(cells, status_rows.notes(card, node), status_rows.colour(card) if is_fresh else "yellow"))
+    if everywhere := status_rows.notes_for_every_card(node):
+        found.append(Row([node.name, "all", "", *_NO_FIGURES], everywhere))
     return found
 
 

@@ -23,7 +23,7 @@ _ROUTES = {
     "privileged": "privileged",
     "image": "NVIDIA_VISIBLE_DEVICES",
 }
-_RESERVE = f"reserve a GPU for it, with -e {ids.ANY_GPU}=1 or a service's --generic-resource"
+_RESERVE = f"start it with a GPU of its own, by -e {ids.ANY_GPU}=1 or --generic-resource"
 
 
 def health(facts: Facts) -> Iterator[Finding]:
@@ -157,7 +157,7 @@ def _eviction(user: User) -> str:
     if user.route == "privileged":
         return f"drop --privileged, or set {routes.OPT_OUT}=allow if it is trusted to leave the GPUs alone"
     policy = "deny" if user.route == "image" else "deny-all"
-    return f"stop it, and {_RESERVE}. 'sudo swarmhook configure --unreserved {policy}' keeps others from doing the same"
+    return f"{_RESERVE}; 'sudo swarmhook configure --unreserved {policy}' prevents this"
 
 
 def route_of(user: User) -> str:
