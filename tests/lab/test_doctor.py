@@ -32,7 +32,7 @@ def test_a_healthy_node_passes_and_is_left_as_it_was(swarm):
     text = b.run("swarmhook doctor")
     assert b.run(listing) == before
     assert max(map(len, text.splitlines())) <= 80 and "\x1b" not in text
-    assert [finding["check"] for finding in findings(b, "warn", "fail", "skip")] == ["engine"]
+    assert findings(b, "warn", "fail", "skip") == []
 
 
 FAULTS = [
@@ -42,7 +42,7 @@ FAULTS = [
     (f"printf '[table]\\nswarm-resources = \"X\"\\n' >>{CONFIG}", "fail", "settings", "sits inside [table]"),
     (f"sed -i s/^unreserved/unreserverd/ {CONFIG}", "fail", "settings", "rename it to unreserved"),
     (f"sed -i s/,DOCKER_RESOURCE_GPU_L4// {CONFIG}", "fail", "variables", "DOCKER_RESOURCE_GPU_L4 is not in"),
-    (f"sed -i /{L4.uuid}/d /etc/simulated-gpus", "fail", "advertised", L4.uuid),
+    (f"sed -i /{L4.uuid}/d /etc/simulated-gpus", "fail", "health", "the driver no longer lists it"),
     (f"sed -i 's/gpu_l4={L4.uuid}/gpu_t4=1/' {DAEMON}", "fail", "daemon.json", "none may be a number"),
     (f"sed -i s/labels/lables/ {DAEMON}", "fail", "daemon.json", "lables"),
     (f'sed -i \'s/"swarmhook"$/"swarmhook",/\' {DAEMON}', "fail", "daemon.json", "remove the comma"),
@@ -65,7 +65,7 @@ FAULTS = [
     (f"sed -i 's/^format = 1/exclude = [0]/' {CONFIG}", "warn", "coverage", "excluded but still advertised"),
     (f"sed -i 's/^format = 1/exclude = [7]/' {CONFIG}", "warn", "coverage", "names no GPU in this machine"),
     (f"sed -i 's/gpu_l4={L4.uuid}/gpu_fast=1/' {DAEMON}", "warn", "variables", "gpu_fast=1 names no model"),
-    (f"sed -i 's/gpu_l4={L4.uuid}/gpu_l4=2/' {DAEMON}", "fail", "advertised", "gpu_l4=2 promises more"),
+    (f"sed -i 's/gpu_l4={L4.uuid}/gpu_l4=2/' {DAEMON}", "fail", "advertised", "has only 1 GPU here"),
     (f"sed -i s/generic-resources/generic-resource/ {DAEMON}", "fail", "daemon.json", "dockerd ignores"),
     (f"sed -i '1i swarm-resource = [\"A\"]' {CONFIG}", "fail", "settings", "swarm-resource is an array"),
     (f"chmod -x {FRONT}", "fail", "front", "is not executable"),
@@ -120,7 +120,7 @@ def test_doctor_sees_an_advertised_card_enter_mig_mode(lab):
     (a,) = lab.nodes(a=cards)
     a.edit_daemon_json(node_generic_resources=[f"gpu={cards[0].uuid}"])
     a.start_docker()
-    assert f"gpu={cards[0].uuid} is a card in MIG mode" in [finding["message"] for finding in findings(a, "fail")]
+    assert any(f"gpu={cards[0].uuid} is a card in MIG mode" in finding["message"] for finding in findings(a, "fail"))
 
 
 def test_probe_starts_a_container_for_each_free_kind(swarm):
@@ -153,7 +153,9 @@ def test_status_shows_holders_and_the_cluster(swarm):
     b.start("--name notebook -e DOCKER_RESOURCE_GPU_L4=1 cuda")
     b.refusal_of_run("-e DOCKER_RESOURCE_GPU_L4=1 cuda")
     text = b.run("swarmhook status")
-    assert re.search(r"0 +gpu_t4 +Tesla T4 +15 GiB +1/1 +infer\.[12]\n1 +gpu_l4 +L4 +22 GiB +1/1 +notebook", text)
+    assert re.search(
+        r"0 +gpu_t4 +Tesla T4 +ready .* 1/1\s+infer\.[12] .*\n1 +gpu_l4 +L4 +ready .* 1/1\s+notebook ", text
+    )
     assert "refused" in text and "Cluster" not in text
     cluster = a.report("status")["cluster"]
     assert {"kind": "gpu_t4", "total": 1, "used": 1, "free": 0} in cluster["kinds"]
