@@ -97,8 +97,14 @@ def write(root: str, spans: Iterable[Span], gaps: Iterable[Gap] = ()) -> None:
         by_month.setdefault(month_of(span.began), []).append(span)
     for gap in gaps:
         by_month.setdefault(month_of(gap.ended), []).append(gap)
+    errors = []
     for month, entries in by_month.items():
-        _write_month(f"{root}{FOLDER}/{month}.db", entries)
+        try:
+            _write_month(f"{root}{FOLDER}/{month}.db", entries)
+        except SwarmhookError as error:
+            errors.append(error)  # a month that is full must not hold up the next
+    if errors:
+        raise errors[0]
     _expire(root)
 
 

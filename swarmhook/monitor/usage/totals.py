@@ -16,7 +16,7 @@ from .caveats import Caveat
 from .clock import Clock
 from .entries import Gap, GapCause, Span
 from .lease_watch import LeaseWatch
-from .periods import DAY, HOUR
+from .periods import DAY, END_OF_TIME, HOUR
 
 LABEL_PREFIX = "label:"
 GROUPINGS = ("service", "stack", "kind", "node")
@@ -37,6 +37,10 @@ SELECT texts.text, sum(reserved), sum(measured), sum(work) FROM (
 ) LEFT JOIN texts ON texts.id = name GROUP BY name
 """
 _CARDS_IN_PERIOD = "cards * max(min(began + seconds, :until) - max(began, :since), 0) / seconds"
+_SOUND_GAPS = f"""
+SELECT cause, began, ended, jump FROM gaps
+WHERE began BETWEEN 0 AND ended AND ended <= {END_OF_TIME} AND jump BETWEEN -{END_OF_TIME} AND {END_OF_TIME}
+"""
 
 
 @dataclass(frozen=True)
@@ -149,8 +153,8 @@ class _Reader:
         return self._totals
 
     def _read_gaps(self, database: sqlite3.Connection) -> None:
-        for cause, *numbers in database.execute("SELECT cause, began, ended, jump FROM gaps"):
-            if cause in get_args(GapCause) and all(isinstance(number, float) for number in numbers):
+        for cause, *numbers in database.execute(_SOUND_GAPS):
+            if cause in get_args(GapCause):
                 self._gaps.add(Gap(cause, *numbers))
 
     def _read_spans(self, database: sqlite3.Connection, month_start: float, month_end: float) -> None:

@@ -61,7 +61,9 @@ class _Handler(BaseHTTPRequestHandler):
             documents = [node.containers.get(path.removeprefix("/containers/").removesuffix("/json"))]
         self.send_response(404 if documents == [None] else 200)
         self.end_headers()
-        self.wfile.write("".join(json.dumps(document or {"message": "no such container"}) + "\n" for document in documents).encode())
+        self.wfile.write(
+            "".join(json.dumps(document or {"message": "no such container"}) + "\n" for document in documents).encode()
+        )
 
     def log_message(self, *_):
         pass

@@ -56,6 +56,12 @@ def test_a_damaged_row_spoils_only_itself(bed, harm):
     assert (bed.caveats()["damaged"].began, bed.caveats()["damaged"].seconds) == (NOON + 7 * HOUR, HOUR)
 
 
+@pytest.mark.parametrize("harm", ["cause = 7", "began = 'x'", "ended = 1e300", "jump = NULL"])
+def test_a_damaged_gap_is_passed_over(bed, harm):
+    change(bed, f"UPDATE gaps SET {harm}")
+    assert bed.caveats(since=0) == {}
+
+
 def test_a_damaged_page_spoils_only_its_hours(bed):
     ledger.write(bed.root, [span(MARCH + hour * HOUR, run=run) for hour in range(300) for run in range(10)])
     with march_of(bed).open("r+b") as file:
@@ -79,8 +85,8 @@ def test_a_month_stops_growing_at_its_limit_and_keeps_what_it_has(bed, monkeypat
     ledger.write(bed.root, [span(NOON)])
     monkeypatch.setattr(ledger, "MONTH_LIMIT", 64 * 1024)
     with pytest.raises(SwarmhookError, match=r"cannot write GPU hours to .*2026-03.db .*full"):
-        ledger.write(bed.root, [span(NOON, run=run) for run in range(5000)])
-    assert (bed.seconds(), bed.caveats()) == ({"web": HOUR}, {})
+        ledger.write(bed.root, [*(span(NOON, run=run) for run in range(5000)), span(NOON + 30 * DAY, service="april")])
+    assert (bed.seconds(), bed.caveats()) == ({"web": HOUR, "april": HOUR}, {})
 
 
 def test_a_newer_format_is_neither_read_nor_replaced(bed):
