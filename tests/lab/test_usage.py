@@ -92,7 +92,6 @@ def test_a_seeded_run_agrees_with_docker_across_the_swarm(cluster):
             expected[container.partition(".")[0]] += cards * dockers_seconds(node, container)
     report = usage(boss, "--all")
     counted = seconds_by_name(report)
-    print(boss.run("swarmhook usage --all"), expected, counted)
     assert (report["nodes"], report["missing"]) == (["boss", "worker"], [])
     assert {name: counted[name] for name in names} == pytest.approx(dict(expected), rel=0.01)
     boss.run(f"docker service rm {' '.join(names)}")
@@ -131,18 +130,17 @@ def test_a_node_that_is_off_is_named_and_its_time_off_is_not_counted(cluster):
     boss, worker = cluster.nodes
     worker.run("docker run -d --name cut -e DOCKER_RESOURCE_GPU_L4=1 plain sleep 3600")
     wait_until_named(worker, "cut")
+    monitors.wait_for_passes(worker, 3)
     worker.power_off()
     off = float(boss.run("date +%s.%N"))
     wait_for(lambda: boss.run("docker node inspect -f '{{.Status.State}}' worker") == "down", "the worker to be down")
     done = boss.attempt("swarmhook usage --all --by node")
-    print(done.stdout, done.stderr)
     assert (done.returncode, "worker is missing from the totals" in done.stderr) == (1, True)
 
     worker.boot()
     worker.start_docker()
     wait_until_counted(worker)
     report = usage(worker)
-    print(worker.run("swarmhook usage"))
     started = parse_date(worker.run("docker inspect -f '{{.State.StartedAt}}' cut"))
-    assert seconds_by_name(report).get("cut", 0) <= (off - started) / 4
+    assert 0 < seconds_by_name(report)["cut"] <= (off - started) / 4
     assert "reboot" in [gap["cause"] for gap in report["gaps"]]
