@@ -58,6 +58,7 @@ install -D -m 644 -t "$units" packaging/*.service
 # The only unit that needs no enabling. It does nothing until `swarmhook configure` has run.
 mkdir "$units/docker.service.wants"
 ln -s ../swarmhook-cdi-wait.service "$units/docker.service.wants"
+install -D -m 644 packaging/tmpfiles.conf "$tree/usr/lib/tmpfiles.d/swarmhook.conf"
 
 version=$(packaged -c 'import swarmhook; print(swarmhook.__version__)')
 documents=$tree/usr/share/doc/swarmhook

@@ -12,7 +12,10 @@ FILES = {
     paths.CONFIG: "Settings, shared with NVIDIA's toolkit.",
     paths.DAEMON_JSON: "Advertised GPUs, labels and the default runtime.",
     paths.RUNTIME_FRONT: "The script that Docker calls in place of runc.",
-    paths.EVENTS: "Reassignments and refusals.",
+    paths.EVENTS: "Reassignments, refusals, cordons and failures.",
+    paths.TRACEBACKS: "The details of unexpected errors, for root alone.",
+    paths.CORDONS: "The GPUs that a person took out of service.",
+    paths.FAILURES: "The GPUs that the monitor took out of service.",
     paths.BACKUPS: "What --undo restores.",
     "/usr/share/doc/swarmhook": "The manual.",
 }

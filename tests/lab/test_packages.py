@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from swarmhook.runtime import paths
+from swarmhook.swarm import reports
 
 from ..support import gpus
 from ..support.machine import REPOSITORY
@@ -89,6 +90,7 @@ def test_installing_the_deb_changes_no_setting_and_enables_nothing(lab, deb):
     assert a.run("ls -d /etc/docker /etc/nvidia-container-runtime 2>/dev/null || true") == ""
     assert a.run("find /etc/systemd -name 'swarmhook*'; find /usr/lib/swarmhook -name '*.so'") == ""
     assert a.run("systemctl list-units --no-legend 'swarmhook*'") == ""
+    assert a.run(f"stat -c '%a %U' {paths.RUN} {reports.FOLDER}") == "755 root\n755 root"
     assert a.run("ls /usr/lib/swarmhook/swarmhook/runtime/__pycache__/wrapper.*.pyc")
     assert a.run(f"systemd-analyze verify {UNITS} 2>&1 | grep -i swarmhook || true") == ""
     a.run(f"systemd-analyze verify {UNITS}")
