@@ -1,7 +1,9 @@
+import json
 import os
 import shutil
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 from pathlib import Path
@@ -133,3 +135,102 @@ def test_a_lease_on_many_units_is_read_whole(tmp_path):
     units = [f"{gpus.t4(0).uuid}::{slot}" for slot in range(256)]
     LeaseBook(str(tmp_path)).take(str(tmp_path), "c", units)
     assert [lease["units"] for lease in LeaseBook(str(tmp_path)).live()] == [units]
+
+
+def lease_file(tmp_path, **changes):
+    book = LeaseBook(str(tmp_path))
+    book.take(str(tmp_path), "c", ["a"])
+    (path,) = Path(f"{tmp_path}{paths.LEASES}").iterdir()
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+    return book, path
+
+
+def test_a_lease_says_who_holds_what_since_when(tmp_path):
+    before = int(time.time())
+    (lease,) = lease_file(tmp_path)[0].live()
+    assert before <= lease.pop("since") <= time.time()
+    place = {"bundle": str(tmp_path), "inode": tmp_path.stat().st_ino, "process": []}
+    assert lease == {"format": 1, "container": "c", "units": ["a"], "memory_mib": 0, **place}
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_corrupt"),
+    [({"inode": 1}, False), ({"bundle": "\0"}, False), ({"process": [1, -1]}, False), ({"units": [7]}, True)],
+)
+def test_only_a_sweep_deletes_a_dead_lease_and_only_a_corrupt_one_is_logged(tmp_path, changes, is_corrupt):
+    book, path = lease_file(tmp_path, **changes)
+    assert book.live() == [] and path.exists()
+    assert book.live(sweep=True) == [] and not path.exists()
+    logged = [(event["event"], event["container"], event["message"]) for event in events.recent(str(tmp_path), 5)]
+    assert logged == ([("warning", "", f"dropped the corrupt lease {path}")] if is_corrupt else [])
+
+
+def test_a_lease_whose_bundle_may_not_be_looked_at_counts(tmp_path, monkeypatch):
+    book, _ = lease_file(tmp_path)
+
+    def refuse(path):
+        raise PermissionError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", refuse)
+        assert len(book.live()) == 1
+
+
+def test_a_process_is_known_by_when_it_started(tmp_path):
+    program = shutil.copy(shutil.which("cat"), tmp_path / "a) b")
+    with subprocess.Popen([program], stdin=subprocess.PIPE) as process:
+        LeaseBook(str(tmp_path)).take(str(tmp_path), "c", ["a"], process.pid)
+        ((pid, ticks),) = (lease["process"] for lease in LeaseBook(str(tmp_path)).live())
+        age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
+    assert pid == process.pid and ticks > 0 and -1 < age < 120
+
+
+def test_release_gives_a_lease_back_even_after_its_bundle(tmp_path):
+    book, _ = lease_file(tmp_path)
+    book.release(f"{tmp_path}/gone")
+    assert len(book.live()) == 1
+    book.release(str(tmp_path))
+    assert book.live() == []
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_the_book_counts_others_with_or_without_a_lease_and_never_its_own_container(tmp_path, read_only):
+    facts = snapshot.empty()
+    facts.update(devices={card: device(card) for card in "abc"}, pools={"X": pool("abc")}, gpu_variables=["X"])
+    bundles = tmp_path / "bundles"
+    for name, env in (("own", "X=a"), ("unleased", "X=b"), ("leased", "X=a"), ("plain", "Y=1"), ("ended", "X=a")):
+        (bundles / name).mkdir(parents=True)
+        (bundles / name / "config.json").write_text(json.dumps({"process": {"env": [env]}}))
+        (bundles / name / "init.pid").touch()
+    for name, unit in (("own", "a"), ("leased", "c"), ("ended", "a")):
+        LeaseBook(str(tmp_path)).take(f"{bundles}/{name}", name, [unit])
+    shutil.rmtree(bundles / "ended")
+
+    def state():
+        return {path: path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()}
+
+    before = state()
+    book = LeaseBook(str(tmp_path), read_only=read_only)
+    own = Container(str(tmp_path), "own", f"{bundles}/own", {})
+    for _ in range(2):
+        with book.lock():
+            holdings = book.holdings_of_others(own, facts)
+        assert [holdings.blockers(card) for card in "abc"] == [[], ["unleased"], ["leased"]]
+    book.take(own.bundle, "own", ["a"], memory_mib=7)
+    if read_only:
+        assert state() == before
+        return
+    assert sorted((lease["container"], lease["memory_mib"]) for lease in book.live()) == [
+        ("leased", 0),
+        ("own", 7),
+        ("unleased", 0),
+    ]
+    assert len(list(Path(f"{tmp_path}{paths.LEASES}").iterdir())) == 3
+
+    # A container that was seen to have no GPU is not read again, until other variables count as reservations.
+    (bundles / "plain/config.json").write_text(json.dumps({"process": {"env": ["X=a"]}}))
+    (bundles / "later").mkdir()
+    (bundles / "later/init.pid").touch()
+    assert [book.holdings_of_others(own, facts).blockers("a") for _ in range(2)] == [[], []]
+    facts["gpu_variables"] = ["X", "Z"]
+    assert book.holdings_of_others(own, facts).blockers("a") == ["plain"]
