@@ -31,20 +31,16 @@ def daemon_reload(facts: Facts) -> Iterator[Finding]:
 
 
 def _exposed_setup(facts: Facts) -> Finding | None:
-    """NVIDIA's hook allows devices behind runc's back. In legacy mode swarmhook tells runc of whole cards itself."""
+    """NVIDIA's hook allows devices behind runc's back. swarmhook's runtime tells runc of whole cards itself."""
     if not delivery.injects_by_hook(facts):
         return None
-    config = facts.config()
     make_spec = f"make a CDI spec with '{cdi.GENERATE}'"
-    if config.choices.hook:
+    if facts.config().choices.hook:
         fix = f"run 'sudo swarmhook configure --no-hook --restart', and {make_spec}"
         return warn(f"in a --hook install, {_RELOAD} takes the GPUs from running tasks", fix)
-    if config.runtime["mode"] != "legacy":
-        fix = f'{make_spec}, or set mode = "legacy" in {paths.CONFIG}'
-        return warn(f"this toolkit injects by its legacy hook, so {_RELOAD} takes the GPUs from running tasks", fix)
     if any(device["parent"] for device in facts.ready):
-        fix = f'set mode = "auto" in {paths.CONFIG}, and {make_spec}'
-        return warn(f"in legacy mode, {_RELOAD} takes MIG slices from running tasks", fix)
+        fix = f'{make_spec}, and have mode = "auto" in {paths.CONFIG}'
+        return warn(f"NVIDIA's legacy hook injects the GPUs, so {_RELOAD} takes MIG slices from running tasks", fix)
     return None
 
 

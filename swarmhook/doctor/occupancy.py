@@ -91,19 +91,20 @@ def _way_back(card: Card, cards: list[Card]) -> str:
     gpu = card.index or card.uuid
     family = [other for other in cards if other is card or (card.uuid and other.parent == card.uuid)]
     names = [holder_name(holder) for other in family for holder in other.holders]
-    steps = [f"move {listed(names)} off it with 'sudo swarmhook cordon {gpu} --evict'"] if names else []
+    uncordon = f"'sudo swarmhook uncordon {gpu}'"
+
     if card.index:
-        steps.append(f"reset it with 'sudo nvidia-smi --gpu-reset -i {card.index.partition(':')[0]}', or reboot")
+        mend = f"reset it with 'sudo nvidia-smi --gpu-reset -i {card.index.partition(':')[0]}', or reboot"
+        otherwise = "If it fails again, have it replaced"
     else:
-        steps.append("look for it in 'sudo dmesg' and 'lspci', and reboot when you can")
-    advice = ", then ".join(steps)
+        mend = "look for it in 'sudo dmesg' and 'lspci', and reboot when you can"
+        otherwise = f"If it has been taken out for good, {CONFIGURE}"
     if names:
-        advice += f", and put it back with 'sudo swarmhook uncordon {gpu}'"
-    elif card.since:
-        advice += f". The monitor then puts it back; 'sudo swarmhook uncordon {gpu}' does so by hand"
-    else:
-        advice += ". It returns by itself once the driver can open it"
-    return advice if card.index else f"{advice}. If it has been taken out for good, {CONFIGURE}"
+        evict = f"move {listed(names)} off it with 'sudo swarmhook cordon {gpu} --evict'"
+        return f"{evict}, then {mend}, and put it back with {uncordon}. {otherwise}"
+    if card.since:  # the monitor withdrew it
+        return f"{mend}. If the monitor does not then put it back, run {uncordon}. {otherwise}"
+    return f"{mend}. It returns by itself once the driver can open it. {otherwise}"
 
 
 def misuse(cards: list[Card]) -> Iterator[Finding]:

@@ -128,7 +128,7 @@ def running_daemon(facts: Facts) -> Iterator[Finding]:
     version = facts.info.examine().get("ServerVersion")
     info = facts.local_info()
     waiting = pending.compare(facts.daemon(), info, facts.startup())
-    if waiting.differences.keys() <= {RESOURCES, LABELS} and _only_counts_too_many(facts, info):
+    if waiting.differences.keys() <= {RESOURCES, LABELS} and _only_advertises_too_much(facts, info):
         yield warn(
             "the running Docker still advertises a GPU that is out of service, so a task may be sent and refused",
             "no restart is needed: with this node's monitor on, 'swarmhook sync' on a manager corrects swarm's count",
@@ -151,26 +151,22 @@ def _way_to_apply(waiting: pending.Pending) -> str:
     return f"{_TAKE_EFFECT}, which will only reload Docker"
 
 
-def _only_counts_too_many(facts: Facts, info: client.Info) -> bool:
+def _only_advertises_too_much(facts: Facts, info: client.Info) -> bool:
     """Whether the running Docker's resources are those of its settings, plus cards that no task is given anyway."""
     wanted = resources.group(facts.node.resources)
     running = resources.from_api(info.get("GenericResources"))
+    changed = [kind for kind in {*wanted, *running} if set(wanted.get(kind, ())) != set(running.get(kind, ()))]
+    harmless = [kind for kind in changed if _surplus_is_out(facts, wanted.get(kind, []), running.get(kind, []))]
+    return bool(changed) and harmless == changed
+
+
+def _surplus_is_out(facts: Facts, wanted: list[str], running: list[str]) -> bool:
+    """These are the values of one kind."""
+    running_count = resources.count_in(running) if running else None
+    if running_count is not None:
+        wanted_count = resources.count_in(wanted) if wanted else 0
+        has_card_out = any(device["state"] in ("excluded", "failed") for device in facts.node.table.devices.values())
+        return has_card_out and wanted_count is not None and wanted_count < running_count
     ready = {device["uuid"] for device in facts.ready}
-    has_card_out = any(device["state"] in ("excluded", "failed") for device in facts.node.table.devices.values())
-    has_surplus = False
-    for kind in {*wanted, *running}:
-        in_file, in_daemon = wanted.get(kind, []), running.get(kind, [])
-        count = resources.count_in(in_daemon) if in_daemon else None
-        if count is None:
-            surplus = set(in_daemon) - set(in_file)
-            is_harmless = set(in_file) <= set(in_daemon) and all(
-                ids.is_full_uuid(gpu) and gpu not in ready for gpu in ids.gpus_of(surplus)
-            )
-            has_surplus |= bool(surplus)
-        else:
-            wanted_count = resources.count_in(in_file) if in_file else 0
-            is_harmless = wanted_count == count or (wanted_count is not None and wanted_count < count and has_card_out)
-            has_surplus |= wanted_count != count
-        if not is_harmless:
-            return False
-    return has_surplus
+    surplus = ids.gpus_of(set(running) - set(wanted))
+    return set(wanted) <= set(running) and all(ids.is_full_uuid(gpu) and gpu not in ready for gpu in surplus)

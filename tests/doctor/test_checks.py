@@ -78,15 +78,15 @@ def test_toolkit_versions(node, version, words):
     assert words in doctor(node)["toolkit"]
 
 
-def test_legacy_mode_with_the_systemd_cgroup_driver(node):
+def test_a_reload_takes_only_mig_slices_from_the_legacy_hook(node):
     toolkit(node, "1.17.8")
-    assert doctor(node, CgroupDriver="systemd")["cgroups"].startswith("ok")
     node.path("/etc/cdi/nvidia.json").unlink()
-    assert doctor(node, CgroupDriver="systemd")["cgroups"].startswith("warn: this toolkit injects by its legacy hook")
-    node.edit_config(bottom='[nvidia-container-runtime]\nmode = "legacy"')
     assert doctor(node, CgroupDriver="systemd")["cgroups"].startswith("ok")
     node.plug(gpus.partitioned_a100s(1))
     assert "takes MIG slices" in doctor(node, CgroupDriver="systemd")["cgroups"]
+    assert doctor(node, CgroupDriver="cgroupfs")["cgroups"].startswith("ok")
+    toolkit(node, "1.19.0")
+    assert doctor(node, CgroupDriver="systemd")["cgroups"].startswith("ok")
 
 
 def test_a_hook_install_that_has_come_apart(node):
