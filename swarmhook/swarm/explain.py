@@ -1,5 +1,6 @@
 """Why a service's tasks are not running, node by node, and what to do. Pure."""
 
+import re
 from dataclasses import dataclass
 
 from swarmhook.runtime.errors import SwarmhookError, counted, quoted
@@ -11,6 +12,7 @@ from .reports import Report
 from .state import Node, Service, Swarm, Task, dig, nearest
 
 _MOST_FIXES = 3
+_NO_ROOM = re.compile(r"no suitable node \(insufficient resources on [0-9]+ nodes?\)")
 
 
 @dataclass
@@ -86,6 +88,12 @@ def explain(swarm: Swarm, service: Service, reports: dict[str, Report]) -> Expla
         # A failed task's replacement takes up its room, which must not hide the failure.
         if failure and found.reason in ("available", *LACK_OF_ROOM):
             found = failures.cause_of(swarm, node, failure, report)
+        if found.reason == "available" and _has_lost_count(node, service, waiting):
+            found.problem.fix = (
+                "After a manager restart swarm can lose count of free GPUs. If the task keeps waiting, "
+                "and 'swarmhook doctor' warns of no danger, "
+                f"have swarm count again: 'docker node update --availability active {node.name}'"
+            )
         verdicts.append(Verdict(node.name, _failed_gpu(node, here, report) or found, len(here)))
 
     advice = list(pitfalls.advice_on(swarm, service, reports))
@@ -114,6 +122,13 @@ def _open_failures(tasks: list[Task]) -> dict[str, Task]:
         elif task.state in ("running", "complete", "shutdown"):
             failed.pop(task.place, None)
     return {task.node_id: task for attempts in failed.values() for task in attempts}
+
+
+def _has_lost_count(node: Node, service: Service, waiting: list[Task]) -> bool:
+    """Whether swarm finds no room, and nothing else wrong, on a node where its own records show free UUIDs."""
+    if all(map(node.is_counted, service.wants)):
+        return False
+    return any(_NO_ROOM.fullmatch(task.error) for task in waiting if task.node_id in ("", node.id))
 
 
 def _failed_gpu(node: Node, running: list[Task], report: Report | None) -> Cause | None:

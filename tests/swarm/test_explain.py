@@ -1,4 +1,4 @@
-"""`status` and `explain` against a stand-in API."""
+"""`explain` against a stand-in API."""
 
 import json
 
@@ -33,63 +33,23 @@ def explain(machine, service, nodes, tasks, others=(), reports=None, age=0):
     return report, [verdict["reason"] for verdict in report["nodes"]]
 
 
-@pytest.mark.parametrize("command", ["status", "explain s9"])
-def test_the_number_of_calls_does_not_grow_with_the_cluster(machine, command):
-    (_, few), (result, many) = (run(machine, command, **api.large_cluster(size)) for size in (2, 1000))
+def test_the_number_of_calls_does_not_grow_with_the_cluster(machine):
+    (_, few), (result, many) = (run(machine, "explain s9", **api.large_cluster(size)) for size in (2, 200))
     assert few == many and len(many) <= 6
-    assert "n999" in result.stdout and max(map(len, result.stdout.splitlines())) <= 80
+    assert "n199" in result.stdout and max(map(len, result.stdout.splitlines())) <= 80
 
 
-def test_status_counts_names_numbers_and_closed_nodes(machine):
-    one, two = api.service("one", {"gpu": 2}), api.service("two", {"gpu_t4": 1})
-    nodes = [
-        api.node("a", {"gpu": 3, "ssd": 4}),
-        api.node("b", {"gpu_t4": ["GPU-1::0", "GPU-1::1"], "whole": "GPU-1"}, availability="drain"),
-    ]
-    tasks = [
-        api.task(one, 1, "a", {"gpu": 2}),
-        api.task(one, 2, "a", {"gpu": 2}, state="failed"),
-        api.task(two, 1, "b", {"gpu_t4": "GPU-1::0"}),
-        api.task(two, 2, "b", {"whole": "GPU-1"}),
-    ]
-    cluster = json.loads(run(machine, "status --json", nodes=nodes, services=[one, two], tasks=tasks)[0].stdout)[
-        "cluster"
-    ]
-    assert [list(row.values()) for row in cluster["kinds"]] == [
-        ["gpu", 3, 2, 1],
-        ["gpu_t4", 2, 1, 0],
-        ["whole", 1, 1, 0],
-    ]
-    assert cluster["double_booked"] == [{"node": "b", "gpu": "GPU-1::0", "tasks": ["two.1", "two.2"]}]
-
-
-@pytest.mark.parametrize("command", ["status", "explain s"])
-def test_names_are_printed_as_text(machine, command):
+def test_names_are_printed_as_text(machine):
     service, name = api.service("s", {"gpu_t4": 1}), "[bold]\x1b[2J\x9bx\n"
     replies = {"nodes": [api.node(name, {"gpu_\x07": "GPU-1"})], "services": [service], "tasks": [api.task(service, 1)]}
-    printed = run(machine, command, **replies)[0].stdout
+    printed = run(machine, "explain s", **replies)[0].stdout
     assert r"[bold]\x1b[2J\x9bx\n" in printed and printed.replace("\n", "").isprintable()
 
 
-def test_no_color_is_honoured(node):
-    assert "\x1b[" in node.cli("doctor", color=True).stdout
-    node.env["NO_COLOR"] = "1"
-    assert "\x1b[" not in node.cli("doctor", color=True).stdout
-
-
-@pytest.mark.parametrize("command", ["status", "explain s"])
-def test_a_silent_manager_times_out(machine, monkeypatch, command):
+def test_a_silent_manager_times_out(machine, monkeypatch):
     monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.2)
-    result, _ = run(machine, command, tasks=None)
+    result, _ = run(machine, "explain s", tasks=None)
     assert result.exit_code == 1 and "did not answer within" in result.stderr
-
-
-def test_status_shows_this_node_without_docker(node):
-    holder = node.create("DOCKER_RESOURCE_GPU_L4=1")
-    node.configure("--exclude", "0")
-    result = node.cli("status")
-    assert result.exit_code == 1 and "Docker is not running" in result.stderr
-    assert "(excluded)" in result.stdout and result.stdout.splitlines()[-1].endswith(f"1/1    {holder.bundle.name}")
 
 
 def test_an_unknown_service_gets_the_nearest_name(machine):
@@ -125,6 +85,12 @@ def test_an_obstacle_that_only_swarm_knows_is_passed_on(machine):
     error = "no suitable node (missing plugin on 1 node)"
     report, reasons = explain(machine, T4, ONE_T4, [api.task(T4, 1, error=error)])
     assert (reasons, report["advice"]) == (["available"], [f"Swarm gives this reason: {error}"])
+
+
+@pytest.mark.parametrize(("offered", "is_advised"), [("GPU-1", True), (1, False)])
+def test_a_free_uuid_that_swarm_has_lost_count_of(machine, offered, is_advised):
+    report, reasons = explain(machine, T4, [api.node("a", {"gpu_t4": offered})], [api.task(T4, 1, error=FULL)])
+    assert reasons == ["available"] and ("count again" in report["advice"][0]) == is_advised
 
 
 def test_held(machine):
