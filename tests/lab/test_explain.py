@@ -175,3 +175,15 @@ def test_explain_on_a_worker_and_through_a_context(swarm):
     assert "is not running" in a.attempt("docker context use elsewhere; swarmhook explain s").stderr
     assert "reserves gpu_t4=1" in a.attempt("DOCKER_HOST=unix:///run/docker.sock swarmhook explain s").stdout
     a.run("docker context use default")
+
+
+def test_explain_a_request_that_fits_no_single_card(lab):
+    swarm = lab.swarm("--kind gpu_1gb --share 1GB", b=[gpus.t4(0), gpus.t4(1)])
+    swarm.service("holder", "gpu_1gb=10", options="--replicas 2")
+    manager.wait_for_running(swarm, "holder", 2)
+    swarm.service("s", "gpu_1gb=8")
+    sizes = "5 GB on GPU 0 and 5 GB on GPU 1 free"
+    assert sizes in explained(swarm, "s", "refused")[0]
+    swarm.manager.run("swarmhook monitor --once && swarmhook sync")
+    message, advice = explained(swarm, "s", "no-single-card")
+    assert sizes in message and "at most 5" in advice
