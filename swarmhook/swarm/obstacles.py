@@ -250,9 +250,11 @@ def _outsiders(card: Card) -> list[str]:
 
 
 def _fix_for_withheld(node: Node, cards: list[Card]) -> str:
-    if withdrawn := [card.index for card in cards if card.state in ("cordoned", "failed")]:
-        command = f"'sudo swarmhook uncordon {withdrawn[0]}'"
-        return f"When GPU {withdrawn[0]} of {node.name} is fit for work again, run {command} there"
+    if cordoned := [card.index for card in cards if card.state == "cordoned"]:
+        command = f"'sudo swarmhook uncordon {cordoned[0]}'"
+        return f"When GPU {cordoned[0]} of {node.name} is fit for work again, run {command} there"
+    if failed := [card.index for card in cards if card.state == "failed"]:
+        return f"It waits for GPU {failed[0]} of {node.name} to recover: 'sudo swarmhook doctor' there says what to do"
     if outsiders := [name for card in cards for name in _outsiders(card)]:
         return f"It waits for a container to end. To end it now, run 'docker stop {outsiders[0]}' on {node.name}"
     return f"A placeholder holds GPUs of {node.name}: 'swarmhook sync' brings it up to date, or says why it cannot."

@@ -190,12 +190,21 @@ def test_a_service_whose_card_has_failed_is_not_fine(machine, state, age, reason
     assert (reasons, report["ok"], report["health_unknown"]) == ([reason], reason == "running", unknown)
 
 
-def test_a_card_leased_outside_swarm(machine):
+@pytest.mark.parametrize(
+    ("state", "holders", "advice"),
+    [
+        ("ready", [Holder("c", "notebook")], "'docker stop notebook'"),
+        ("cordoned", [], "'sudo swarmhook uncordon 0'"),
+        ("failed", [], "GPU 0 of a to recover"),
+        ("ready", [], "'swarmhook sync'"),
+    ],
+)
+def test_why_a_card_is_withheld(machine, state, holders, advice):
     placeholder = api.placeholder("a", "gpu_t4", 1)
     tasks = [api.task(placeholder, None, "a", {"gpu_t4": "GPU-1"}), api.task(T4, 1)]
-    card = Card("GPU-1", "ready", "0", kinds=["gpu_t4"], holders=[Holder("c", "notebook")])
+    card = Card("GPU-1", state, "0", kinds=["gpu_t4"], holders=holders)
     report, reasons = explain(machine, T4, ONE_T4, tasks, [placeholder], {"a": Report([card])})
-    assert reasons == ["withheld"] and "'docker stop notebook'" in report["advice"][0]
+    assert reasons == ["withheld"] and advice in report["advice"][0]
 
 
 @pytest.mark.parametrize(
