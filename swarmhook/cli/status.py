@@ -94,5 +94,4 @@ def _show_all(root: str, idle: float | None, as_json: bool) -> None:
             }
         )
     else:
-        lines = status_text.all_nodes(readings) + status_text.swarm(gathered.swarm, by_node=False)
-        output.show(lines if readings else lines[1:])
+        output.show(status_text.all_nodes(readings) + status_text.swarm(gathered.swarm, by_node=False))

@@ -38,14 +38,13 @@ def this_node(node: ThisNode) -> list[str]:
 
 
 def all_nodes(readings: list[Reading]) -> list[str]:
-    if not readings:
-        return []
     rows = [Row(["NODE", "GPU", "KIND", *status_rows.TITLES], ["USED BY"])]
     for reading in readings:
         rows += _rows_of(reading)
     problems = [(reading.node.name, problem) for reading in readings for problem in _problems_of(reading)]
     unknown = [(reading.node.name, problem) for reading in readings for problem in _blind_spots_of(reading)]
-    return [*output.table_with_notes(rows), *section("Problems", once(problems)), *section("Unknown", once(unknown))]
+    table = output.table_with_notes(rows) if len(rows) > 1 else ["No node has reported a GPU."]
+    return [*table, *section("Problems", once(problems)), *section("Unknown", once(unknown))]
 
 
 def _rows_of(reading: Reading) -> list[Row]:

@@ -18,7 +18,7 @@ _DISPLAY_CLASS = "0x03"
 
 def has_gpus(node: Survey) -> bool:
     """A card that lacks its driver counts, and so does one that Docker still advertises."""
-    if node.table.devices or node.table.advertised or node.driver.state in ("silent", "hung"):
+    if node.table.devices or node.table.advertised:
         return True
     has_driver_files = any(os.path.exists(node.root + path) for path in (DRIVER_VERSION, JETSON_RELEASE))
     return has_driver_files or _has_card_on_the_bus(node.root)

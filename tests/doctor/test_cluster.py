@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from swarmhook.swarm.reports import Card, Finding, Holder, Report, User
+from swarmhook.swarm.reports import FILE_NAME, FOLDER, Card, Finding, Holder, Report, User, parse
 
 from ..support import api
 
@@ -112,3 +112,10 @@ def test_all_needs_a_manager_and_takes_no_probe(machine):
     on_worker = doctor(machine, "--all", info=api.info(manager=False))
     assert on_worker.exit_code == 1 and "manager" in on_worker.stderr
     assert doctor(machine, "--all", "--probe", "image").exit_code == 2
+
+
+def test_the_monitor_of_a_manager_with_no_gpu_passes_on_no_failure(machine):
+    with api.serve(machine.folder / "docker.sock", info=api.info(manager=False)):
+        machine.cli("monitor", "--once")
+    report = parse(machine.read(f"{FOLDER}/{FILE_NAME}").encode())
+    assert [(each.check, each.status) for each in report.findings] == [("driver", "ok"), ("docker", "ok")]

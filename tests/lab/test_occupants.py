@@ -16,6 +16,8 @@ CARDS = [gpus.t4(0), gpus.l4(1)]
 def module_swarm(module_lab):
     swarm = module_lab.swarm(manager=[], worker=CARDS)
     swarm.manager.remove_driver()
+    # The machine that runs the lab may have a card of its own.
+    swarm.manager.run("[ ! -d /sys/bus/pci/devices ] || mount -t tmpfs tmpfs /sys/bus/pci/devices")
     return swarm
 
 

@@ -38,7 +38,7 @@ def uuids_of(cards):
 def add_python(archive_path, links):
     """Adds /bin/python3 to an archive of an image's files, and these symbolic links."""
     python = os.path.realpath(sys.executable)
-    listing = subprocess.check_output([python, "-I", "-S", "-c", _LIST_FILES, cuda_trial.__file__], text=True)
+    listing = subprocess.check_output([python, "-I", "-c", _LIST_FILES, cuda_trial.__file__], text=True)
     paths = {line for line in listing.splitlines() if line.startswith("/") and os.path.isfile(line)}
     # The loader looks for libraries by the names of their links.
     for binary in [python, *(path for path in paths if path.endswith(".so"))]:
