@@ -10,7 +10,7 @@ from swarmhook.engine.pending import Action, Pending
 from swarmhook.runtime import files, paths
 from swarmhook.runtime.errors import SwarmhookError
 
-from . import backups, install, interim, restart, rollback, validate, writer
+from . import backups, install, interim, rejected, restart, rollback, validate, writer
 from .backups import Backup
 from .plan import Plan
 from .setup import Setup
@@ -89,7 +89,10 @@ def _is_in_a_swarm(setup: Setup) -> bool:
 def _check_before_writing(setup: Setup, plan: Plan, needs: Action | None, may_restart: bool) -> None:
     if may_restart:
         restart.check_possible()
-    elif setup.docker_is_running and needs != "nothing" and (danger := interim.danger(setup, plan)):
+        return
+    if plan.daemon and not plan.undoes:
+        rejected.check(setup.root, setup.daemon(), plan.daemon)
+    if setup.docker_is_running and needs != "nothing" and (danger := interim.danger(setup, plan)):
         raise danger.error()
 
 
@@ -126,6 +129,7 @@ def _reload_or_restart_docker(setup: Setup, plan: Plan, backup: Backup | None) -
     except restart.DidNotStart as error:
         outcome = rollback.roll_back(setup, plan, backup)
         raise SwarmhookError(f"{error.problem.message}; {outcome}", _SEE_JOURNAL) from None
+    rejected.forget_what_works(setup.root, plan.daemon)
     if info and (left := differences(info)):
         raise SwarmhookError(
             f"Docker restarted and did not take up the change: {'; '.join(left)}",

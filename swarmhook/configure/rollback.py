@@ -2,6 +2,7 @@
 
 This run is undone first. Earlier runs are touched only if that does not help, only in the keys of daemon.json that
 Docker never took up, and only for good if Docker then starts. config.toml keeps their choices, which were in force.
+What Docker failed with is noted in `rejected`, so that the next boot does not write it again.
 """
 
 from contextlib import suppress
@@ -11,7 +12,7 @@ from swarmhook.engine.daemon_json import DaemonJson
 from swarmhook.runtime import files
 from swarmhook.runtime.errors import SwarmhookError, listed
 
-from . import backups, restart, undo, writer
+from . import backups, rejected, restart, undo, writer
 from .backups import Backup
 from .plan import Plan
 from .setup import Setup
@@ -22,6 +23,7 @@ def roll_back(before: Setup, plan: Plan, backup: Backup | None) -> str:
     try:
         _undo_this_run(before.root, plan, backup)
         if plan.changes and _docker_starts(before.root):
+            _note_what_failed(before.root, plan.daemon)
             return "this run was rolled back, and Docker is running again"
         keys = _restore_what_docker_ran_with(before)
     except SwarmhookError as error:
@@ -32,7 +34,7 @@ def roll_back(before: Setup, plan: Plan, backup: Backup | None) -> str:
         return (
             f"Docker is running again, after rolling back {also}earlier changes to {listed(keys)} in "
             f"{before.daemon_path}, which it never took up. Your earlier choices are still remembered, and "
-            "'swarmhook configure --undo' brings those changes back"
+            "'swarmhook configure --restart' tries those changes again"
         )
     if plan.changes:
         return "this run was rolled back, and Docker does not start without it either"
@@ -60,6 +62,7 @@ def _restore_what_docker_ran_with(before: Setup) -> list[str]:
     restored = daemon.edited({key: good.data.get(key) for key in never_taken_up})
     backup = backups.write_with_backup(now.root, now.text_change(now.daemon_path, restored.source))
     if _docker_starts(now.root):
+        _note_what_failed(now.root, daemon)
         return never_taken_up
     _revert(now.root, backup)
     return []
@@ -76,6 +79,12 @@ def _version_that_docker_ran(before: Setup) -> DaemonJson | None:
                 if not pending.compare(version, before.info or {}, before.startup).differences:
                     return version
     return None
+
+
+def _note_what_failed(root: str, failed: DaemonJson | None) -> None:
+    with suppress(OSError, SwarmhookError):  # Docker is running again, which is what the operator must hear
+        if failed:
+            rejected.remember(root, failed, Setup(root).daemon())
 
 
 def _revert(root: str, backup: Backup) -> None:

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from swarmhook.configure import backups, undo
+from swarmhook.configure import backups, rejected, undo
 from swarmhook.engine.dockerd_flags import PID_FILE
 from swarmhook.node.choices import Share
 from swarmhook.runtime import paths
@@ -85,7 +85,7 @@ def test_only_what_docker_never_took_up_is_undone_and_it_stays_on_record(docker,
     assert failure(docker.configure, **flags) == (
         f"Docker is running again, after rolling back {undone}earlier changes to node-generic-resources in "
         "/etc/docker/daemon.json, which it never took up. Your earlier choices are still remembered, and "
-        "'swarmhook configure --undo' brings those changes back"
+        "'swarmhook configure --restart' tries those changes again"
     )
     assert machine.daemon == {**running, "debug": True} and restarts(docker) == 2 + len(flags)
     assert config(machine)["swarmhook"]["unreserved"] == "deny"
@@ -150,3 +150,51 @@ def test_an_edit_made_during_the_restart_is_not_lost(docker):
     said = failure(docker.configure)
     assert said.startswith("rolling back failed too: ") and "daemon.json has been edited" in said
     assert docker.machine.daemon == {"debug": True}
+
+
+def test_the_next_boot_does_not_write_again_what_an_earlier_run_broke_docker_with(docker):
+    machine = docker.machine
+    docker.configure()
+    machine.configure("--share", "2")
+    docker.accepts = has_no_slots
+    assert "Docker is running again" in failure(docker.configure)
+    docker.stop()
+    working = machine.files()
+    error = machine.configure(status=1).stderr
+    assert "node-generic-resources" in error and "failed to start with" in error and machine.files() == working
+    machine.configure("--share", "1")
+    assert has_no_slots(machine.daemon)
+
+
+def test_the_next_boot_does_not_repeat_a_first_run_that_was_rolled_back(docker):
+    docker.accepts = lambda daemon_json: daemon_json == {}
+    failure(docker.configure)
+    docker.stop()
+    docker.machine.cards.pop()
+    assert "default-runtime and runtimes" in docker.machine.configure(status=1).stderr
+    assert docker.machine.daemon == {}
+
+
+def test_a_value_is_written_freely_once_docker_has_started_with_it(docker):
+    docker.configure()
+    docker.accepts = has_no_slots
+    failure(docker.configure, share=Share(2))
+    docker.configure(exclude=("0",))
+    assert docker.machine.path(rejected.PATH).exists()
+    docker.accepts = lambda _: True
+    docker.configure(share=Share(2), include=("0",))
+    assert not docker.machine.path(rejected.PATH).exists()
+
+
+def test_no_value_is_blamed_when_docker_fails_without_it_too(docker):
+    docker.accepts = lambda _: False
+    failure(docker.configure)
+    docker.machine.configure()
+    assert docker.machine.resources
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"keys": 1}'])
+def test_a_damaged_record_of_failed_values_holds_nothing_back(machine, content):
+    machine.write(rejected.PATH, content)
+    machine.configure()
+    assert machine.resources

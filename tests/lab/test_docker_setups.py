@@ -128,6 +128,7 @@ def test_what_docker_never_took_up_is_rolled_back_and_stays_on_record(node):
     done = node.attempt("swarmhook configure --restart")
     assert done.returncode == 1 and "rolling back earlier changes to node-generic-resources" in done.stderr
     assert node.gpus_of_run("cuda") == [] and node.gpus_of_run("-e DOCKER_RESOURCE_GPU_T4=1 cuda") == [T4.node]
+    assert "failed to start with before" in node.attempt("swarmhook configure").stderr  # as the boot unit runs it
     node.run("swarmhook configure --undo")
     assert f"{T4.uuid}::1" in node.read(paths.DAEMON_JSON)
 
