@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from swarmhook.engine import resources
 from swarmhook.engine.daemon_json import DaemonJson
-from swarmhook.node import settings, table
+from swarmhook.node import settings, survey, table
 from swarmhook.node.settings import Settings
 from swarmhook.runtime import ids, paths
 from swarmhook.runtime.errors import Problem, SwarmhookError
@@ -27,7 +27,8 @@ def danger(setup: Setup, plan: Plan) -> Problem | None:
         return Problem(message, _FIX)
     for change in plan.changes:
         if change.path == paths.CONFIG and change.before and change.after:
-            return _changed_unit(setup, _settings_in(change.before), _settings_in(change.after))
+            old, new = _settings_in(change.before), _settings_in(change.after)
+            return _changed_unit(setup, old, new) or _forgotten_kind(setup, plan, old, new)
     return None
 
 
@@ -55,6 +56,56 @@ def _changed_unit(setup: Setup, before_change: Settings, after_change: Settings)
             )
             return Problem(message, _FIX)
     return None
+
+
+def _forgotten_kind(setup: Setup, plan: Plan, old: Settings, new: Settings) -> Problem | None:
+    """A count or a size has its meaning from the files, and swarm goes on using a kind that has left them."""
+    if not plan.daemon:
+        return None
+    staying = resources.group(plan.daemon.resources)
+    leaving = [kind for kind in _counted_or_sized_kinds(setup, old) if kind not in staying]
+    if not leaving:
+        return None
+
+    inventory = plan.inventory or survey.survey(setup.root).inventory
+    # The new exclusions hold on both sides: to take a card away is what they are for.
+    old = replace(old, choices=replace(old.choices, exclude=new.choices.exclude))
+    before = table.build(inventory, old, setup.daemon().resources)
+    after = table.build(inventory, new, plan.daemon.resources)
+    for kind in leaving:
+        variable = ids.variable_of(kind)
+        if variable in after.gpu_variables:
+            is_safe = _offer(before, variable) == _offer(after, variable)
+        else:
+            # The runtime refuses what looks like a GPU and is not listed. Anything else would start with none.
+            is_safe = ids.names_gpus(kind, resources.group(setup.running_resources())[kind])
+        if not is_safe:
+            message = (
+                f"this node would no longer know what {kind} stands for, and until Docker restarts swarm would go on "
+                "sending it tasks that reserve that kind, so they would not get what they reserved"
+            )
+            return Problem(message, _FIX)
+    return None
+
+
+def _counted_or_sized_kinds(setup: Setup, config: Settings) -> list[str]:
+    """Of those that the running Docker advertises."""
+    kinds = []
+    for kind, values in resources.group(setup.running_resources()).items():
+        is_our_count = config.choices.counts and resources.count_in(values) is not None
+        is_sized = (config.choices.share_of(kind) or WHOLE).mib > 0
+        if (is_our_count or is_sized) and ids.variable_of(kind) in config.runtime["gpu_variables"]:
+            kinds.append(kind)
+    return kinds
+
+
+def _offer(devices: table.Table, variable: str) -> dict[str, tuple[int, int]]:
+    """The number and size of the slots that a variable has on each ready GPU."""
+    pool = devices.pools.get(variable)
+    if not pool:
+        return {}
+    ready = [uuid for uuid in pool["slots"] if devices.devices[uuid]["state"] == "ready"]
+    return {uuid: (len(pool["slots"][uuid]), pool["slot_mib"]) for uuid in ready}
 
 
 def only_withdraws(setup: Setup, edited: DaemonJson, change: Transition, new: Settings) -> bool:

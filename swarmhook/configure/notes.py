@@ -9,6 +9,7 @@ from swarmhook.nvidia.gpus import Gpu
 from swarmhook.nvidia.kinds import size_warnings
 from swarmhook.runtime import ids
 from swarmhook.runtime.errors import counted, listed
+from swarmhook.runtime.memory import SHARE_MIB
 
 from . import layout
 from .hardware import Hardware
@@ -34,7 +35,7 @@ class Transition:
 def about(change: Transition) -> Iterator[str]:
     for kind, entry in change.hardware.advertised.items():
         yield from _repairs(kind, entry, change)
-    for topic in (_new_gpus, _mixed_kinds, _sharing, _sizes, _counts, _unusable_gpus, _unknown_memory):
+    for topic in (_new_gpus, _mixed_kinds, _sharing, _sizes, _counts, _hook_limits, _unusable_gpus, _unknown_memory):
         yield from topic(change)
 
 
@@ -152,6 +153,16 @@ def _counts(change: Transition) -> Iterator[str]:
         units = change.layout[name].units if name in change.layout else []
         if len(units) < (change.hardware.advertised[name].count or 0):
             yield f"{name} was given to {key}, which is gone; --kind INDEX={name} gives it to its replacement"
+
+
+def _hook_limits(change: Transition) -> Iterator[str]:
+    """A hook runs too late to set a container's variables, and Docker adds NVIDIA's own for --gpus."""
+    if not change.choices.hook:
+        return
+    if any(kind.share.mib for kind in change.layout.values()):
+        yield f"with --hook, a task is not told its share in {SHARE_MIB}; --no-hook tells it"
+    if change.choices.unreserved == "deny-all":
+        yield "with --hook, deny-all cannot refuse 'docker run --gpus', which bypasses the hook; use --no-hook"
 
 
 def _unusable_gpus(change: Transition) -> Iterator[str]:

@@ -19,7 +19,7 @@ _TASK_LABEL = "com.docker.swarm.task.id"
 
 
 @dataclass(frozen=True)
-class Container:
+class StoredContainer:
     name: str
     is_task: bool
 
@@ -74,7 +74,7 @@ class Setup:
     def running_default_runtime(self) -> str:
         return str(self.info.get("DefaultRuntime")) if self.info else self.daemon().default_runtime
 
-    def containers_of(self, runtime: str) -> list[Container]:
+    def containers_of(self, runtime: str) -> list[StoredContainer]:
         """Containers are bound to their runtime's name. Docker's files tell which, even while it is stopped."""
         folder = f"{self.root}{self._data_root()}/containers"
         found = []
@@ -84,7 +84,7 @@ class Setup:
             config = _json_object(f"{folder}/{container_id}/config.v2.json")
             labels = (config.get("Config") or {}).get("Labels") or {}
             name = str(config.get("Name") or container_id[:12]).removeprefix("/")
-            found.append(Container(name, is_task=_TASK_LABEL in labels))
+            found.append(StoredContainer(name, is_task=_TASK_LABEL in labels))
         return found
 
     def needs_runtime_front(self) -> bool:

@@ -134,6 +134,12 @@ def test_a_stopped_daemons_socket_is_not_touched(docker):
         ("--counts --share 2", "--no-counts --share gpu_l4=4", "how much of a GPU one gpu_l4 is"),
         ("--share 6GB", "--share 1GB", "how much of a GPU"),
         ("", "--share 6GB", "how much of a GPU"),
+        ("--counts --kind small", "--kind big", "what small stands for"),
+        ("--counts --kind small", "--remove", "what small stands for"),
+        ("--counts --kind small", "--undo", "what small stands for"),
+        ("--counts --kind 0=gpu", "--kind 0=spare", "what gpu stands for"),
+        ("--counts --kind gpu --share 1GB", "--kind pool", "what gpu stands for"),
+        ("--kind gpu_6gb --share 6GB", "--by-model", "what gpu_6gb stands for"),
     ],
 )
 def test_what_is_unsafe_until_the_restart_is_not_written_under_a_running_daemon(docker, running, change, words):
@@ -154,6 +160,18 @@ def test_what_is_safe_until_the_restart_is_written(docker, flags):
     assert "Docker must be restarted" in docker.machine.configure(*flags.split()).stderr
 
 
+@pytest.mark.parametrize("flags", ["--kind gpu", "--kind gpu_6gb --share gpu_6gb=6GB", "--remove"])
+def test_a_models_count_can_leave_the_files_before_the_restart(docker, flags):
+    docker.configure(counts=True)
+    assert "Docker must be restarted" in docker.machine.configure(*flags.split()).stderr
+
+
+@pytest.mark.parametrize("flags", ["--share 6GB", "--unreserved deny-all"])
+def test_what_a_hook_cannot_do_is_said(machine, flags):
+    assert "with --hook, " in machine.configure("--hook", *flags.split()).stderr
+    assert "with --hook, " not in machine.configure("--no-hook").stderr
+
+
 def test_a_count_made_by_hand_can_be_shared_before_the_restart(docker):
     advertise(docker.machine, "gpu=6")
     docker.start()
@@ -170,7 +188,7 @@ def test_an_exclusion_advises_no_restart(docker, counts, gpu):
     assert f"Excluding GPU {gpu} (" in said and "from the next container on, with no restart" in said
     for words in (said, docker.machine.configure().stderr):
         assert "Docker can keep running" in words and "--restart" not in words
-    assert "must be restarted" in docker.machine.configure("--kind", "0=other").stderr
+    assert "must be restarted" in docker.machine.configure("--kind", "other").stderr
 
 
 @pytest.mark.parametrize("counts", [False, True])
