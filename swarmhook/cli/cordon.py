@@ -6,7 +6,6 @@ import click
 from swarmhook.monitor import cordons, eviction, tenants
 from swarmhook.monitor.eviction import Holder
 from swarmhook.monitor.watch import name_of
-from swarmhook.node import survey
 from swarmhook.node.survey import Survey
 from swarmhook.runtime import events
 from swarmhook.runtime.errors import SwarmhookError, listed
@@ -29,29 +28,34 @@ def cordon(gpu: str, reason: str, evict: bool, root: str) -> None:
     device = cordons.find(before, gpu)
     done = cordons.cordon(root, device, reason)
     say(_what_was_done(device, done))
+    say_reason(done.cordon.reason)
 
-    node = survey.gather(root, lambda _settings: before.driver, lambda _sources: None)
+    node = cordons.look_again(before)
     present = tenants.find(node)
     holders = eviction.holders_of(node, present, device["uuid"])
     count_follows = eviction.count_follows(node, present)
-    if not (evict and holders):
-        say(who_holds(holders))
-        if holders:
-            say(f"Nothing was stopped. To stop its holders, run 'sudo swarmhook cordon {_shortest(device)} --evict'.")
-    if device["kinds"] or node.table.with_slices(device["uuid"])[1:]:
+    if any(each["kinds"] for each in node.table.with_slices(device["uuid"])):
         say(_about_the_count(count_follows))
-    if not (evict and holders):
-        return
 
-    if present.problem:
+    if not holders:
+        say(who_holds([]))
+    elif not evict:
+        command = f"sudo swarmhook cordon {device['index'] or device['uuid']} --evict"
+        say(f"{who_holds(holders)} Nothing was stopped. To stop its holders, run '{command}'.")
+    elif present.problem:
         raise SwarmhookError(f"its holders were not stopped, because {present.problem.message}", present.problem.fix)
-    wait = eviction.seconds_until_counted(done.cordon.since)
-    if count_follows and wait and not eviction.replacements_fit(node, present, holders):
-        say(f"Waiting {wait} s for that before stopping anything, so that no replacement is sent here and refused.")
-        sleep(wait)
-        holders = _holders_if_still_cordoned(node, device)
-    if not _evict(root, holders):
-        sys.exit(1)
+    else:
+        wait = eviction.seconds_until_counted(done.cordon.since)
+        if count_follows and wait and not eviction.replacements_fit(node, present, holders):
+            say(f"Waiting {wait} s for that before stopping anything, so that no replacement is sent here and refused.")
+            sleep(wait)
+            holders = _holders_if_still_cordoned(node, device)
+        sys.exit(0 if _evict(root, holders) else 1)
+
+
+def say_reason(reason: str) -> None:
+    if reason != cordons.NO_REASON:
+        output.show(output.hanging("  Reason: ", reason))
 
 
 def say(text: str) -> None:
@@ -67,11 +71,9 @@ def who_holds(holders: list[Holder]) -> str:
 def _what_was_done(device: Device, done: cordons.Cordoned) -> str:
     name = name_of(device)
     if done.before is None:
-        return f"Cordoned {name}: {done.cordon.reason}. No further container gets it."
-    since = events.timestamp(done.cordon.since)
-    if done.before.reason != done.cordon.reason:
-        return f"{name} has been cordoned since {since}. The reason is now: {done.cordon.reason}."
-    return f"{name} has been cordoned since {since}: {done.cordon.reason}."
+        return f"Cordoned {name}. No further container gets it."
+    already = f"{name} has been cordoned since {events.timestamp(done.cordon.since)}."
+    return already if done.before == done.cordon else f"{already} Only its reason has changed."
 
 
 def _about_the_count(count_follows: bool) -> str:
@@ -81,10 +83,6 @@ def _about_the_count(count_follows: bool) -> str:
         "Swarm still counts it, so a task that finds no other GPU here is refused. To have such tasks wait, run "
         "'sudo systemctl enable --now swarmhook-monitor' here and on the managers."
     )
-
-
-def _shortest(device: Device) -> str:
-    return device["index"] or device["uuid"]
 
 
 def _holders_if_still_cordoned(node: Survey, device: Device) -> list[Holder]:

@@ -2,10 +2,9 @@ import click
 
 from swarmhook.monitor import cordons, eviction, tenants
 from swarmhook.monitor.watch import name_of
-from swarmhook.node import survey
 
 from . import options, output
-from .cordon import say, who_holds
+from .cordon import say, say_reason, who_holds
 
 
 @click.command(short_help="Put a cordoned or failed GPU back in service.")
@@ -24,24 +23,28 @@ def uncordon(gpu: str, root: str) -> None:
 
     uuid = cordons.find(before, gpu)["uuid"]
     done = cordons.uncordon(before, uuid)
-    node = survey.gather(root, lambda _settings: before.driver, lambda _sources: None)
+    node = cordons.look_again(before)
     device = node.table.devices[uuid]
     name = name_of(device)
 
+    if done.cordons:
+        say(f"Lifted the cordon on {name}.")
     for reason in dict.fromkeys(lifted.reason for lifted in done.cordons):
-        say(f"Lifted the cordon on {name}, whose reason was: {reason}.")
+        say_reason(reason)
     if done.failure:
-        say(f"Cleared the failure of {name}, whose reason was: {done.failure.reason}.")
+        say(f"Cleared the failure of {name}.")
+        say_reason(done.failure.reason)
     if not (done.cordons or done.failure):
         say(f"{name} had no cordon or failure of its own, so nothing changed.")
 
     card = node.table.devices.get(device["parent"])
     if device["state"] in ("ready", "partitioned"):
-        say(f"It is in service. {who_holds(eviction.holders_of(node, tenants.find(node), uuid))}")
-    elif card and card["state"] == device["state"] != "excluded":
+        say("It is in service.")
+    elif card and card["state"] in ("cordoned", "failed"):
         say(f"It stays out, because its card is {card['state']}. Run 'sudo swarmhook uncordon {card['index']}'.")
     else:
-        say(f"It stays out: {device['reason']}. {who_holds(eviction.holders_of(node, tenants.find(node), uuid))}")
+        say(f"It stays out, because {device['reason']}.")
+    say(who_holds(eviction.holders_of(node, tenants.find(node), uuid)))
 
     if done.failure and (evidence := cordons.standing_evidence(node, device)):
         output.tell(f"the monitor will take it out again, because {evidence}", "warning: ")

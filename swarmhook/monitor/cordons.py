@@ -36,6 +36,11 @@ def look(root: str) -> Survey:
     return survey.survey(root, _SHORT_WAIT if inventory.last_good(root) else survey.NVML_SECONDS)
 
 
+def look_again(before: Survey) -> Survey:
+    """With the cordons and failures as they are now, and no new question to the driver."""
+    return survey.gather(before.root, lambda _settings: before.driver, lambda _sources: None)
+
+
 def find(node: Survey, name: str) -> Device:
     """The one GPU that an index, a UUID or the start of one means."""
     name = name.strip()

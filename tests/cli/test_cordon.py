@@ -29,7 +29,7 @@ def test_a_cordon_holds_from_the_next_container_until_uncordon(watched):
     backups = sorted(watched.machine.path(paths.BACKUPS).iterdir())
     watched.start("train.1", on(watched, 0), task="t1")
     said = watched.run("cordon", watched.uuids[1][:12], "--reason", "noisy fan")
-    assert "Cordoned GPU 1 (Tesla T4): noisy fan." in said
+    assert "Cordoned GPU 1 (Tesla T4). No further container gets it. Reason: noisy fan" in said
     assert "Nobody holds it" in said
     assert "Swarm still counts it" in said
     assert "noisy fan" in watched.machine.create(on(watched, 1)).refusal
@@ -53,7 +53,7 @@ def test_a_second_cordon_keeps_its_time_and_its_reason(watched, monkeypatch):
     monkeypatch.setattr(cordons.time, "time", lambda: 2e9)
     assert "has been cordoned since" in watched.run("cordon", 0)
     assert watched.cordons == first
-    assert "The reason is now: pump" in watched.run("cordon", 0, "--reason", "pump")
+    assert "Only its reason has changed. Reason: pump" in watched.run("cordon", 0, "--reason", "pump")
     assert watched.cordons[watched.uuids[0]].since == first[watched.uuids[0]].since
 
 

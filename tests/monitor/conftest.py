@@ -89,7 +89,7 @@ class Watched:
 @pytest.fixture
 def watched(node):
     info = api.info_after_reading(node.daemon, manager=False)
-    with api.serve(node.folder / "docker.sock", info=info) as docker:
+    with api.serve(node.folder / "docker.sock", info=info, events=b"") as docker:
         yield Watched(node, docker)
 
 
