@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 # The package's own folder goes first: the Debian package keeps its private dependencies there.
-_BOOT = "import sys; sys.path.insert(0, sys.argv[1]); from swarmhook.runtime import child; child.serve(*sys.argv[2:])"
+_BOOT = (
+    "import sys; sys.path.insert(0, sys.argv[1]); sys.path += filter(None, [sys.argv[2]]); "
+    "from swarmhook.runtime import child; child.serve(*sys.argv[3:])"
+)
 _EXIT_SECONDS = 0.2
 
 
@@ -30,8 +33,11 @@ class TimedOut(NoAnswer):
     pass
 
 
-def command(module: str, function: str, arguments: list[str]) -> list[str]:
-    return [sys.executable, "-I", "-c", _BOOT, os.path.dirname(paths.PACKAGE), module, function, *arguments]
+def command(module: str, function: str, arguments: list[str], libraries: str = "") -> list[str]:
+    """Given the one folder of the libraries that it needs, the child saves the time of searching for others."""
+    flags = ["-I", "-S"] if libraries else ["-I"]
+    folders = [os.path.dirname(paths.PACKAGE), libraries]
+    return [sys.executable, *flags, "-c", _BOOT, *folders, module, function, *arguments]
 
 
 def start_detached(module: str, function: str, arguments: list[str]) -> None:
@@ -47,10 +53,10 @@ def start_detached(module: str, function: str, arguments: list[str]) -> None:
     )
 
 
-def call(module: str, function: str, arguments: list[str], seconds: float) -> Any:
+def call(module: str, function: str, arguments: list[str], seconds: float, libraries: str = "") -> Any:
     """What `module.function(*arguments)` returns, which must be a JSON value."""
     child = subprocess.Popen(
-        command(module, function, arguments),
+        command(module, function, arguments, libraries),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

@@ -26,7 +26,7 @@ from .idle import Utilisations
 from .keeper import Keeper
 from .lease_watch import LeaseWatch, Look
 
-LOOK_SECONDS = 0.25
+LOOK_SECONDS = 0.5
 _HEARTBEAT_SECONDS = 5
 _TURN_SECONDS = 1
 _CLOSING_SECONDS = 5
