@@ -25,7 +25,7 @@ def look(root: str, driver_root: str, before: Sight | None) -> Sight:
     taken = readings.take(driver_root and root + driver_root, seconds=_patience(before), queue=root + _QUEUE)
     if taken.problem:
         known = before.answer.inventory if before else inventory.last_good(root)
-        return Sight(taken, DriverAnswer("hung", known, taken.problem))
+        return Sight(taken, DriverAnswer("missing" if taken.does_not_load else "hung", known, taken.problem))
     if before and _still_holds(before, taken):
         return replace(before, readings=taken)
 

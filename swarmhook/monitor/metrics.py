@@ -71,7 +71,9 @@ def _gauge(name: str, meaning: str, samples: Iterable[tuple[Labels, float | None
 def _node(figures: Figures) -> Iterator[Metric]:
     report = figures.report
     yield _gauge("info", "Versions on this node.", [({"version": __version__, "driver": report.driver}, 1)])
-    yield _gauge("driver_up", "Whether the NVIDIA driver answers.", [({}, figures.driver_up)])
+    # A manager with no GPU needs no driver, so it must not raise the alert.
+    if report.cards or figures.driver_up:
+        yield _gauge("driver_up", "Whether the NVIDIA driver answers.", [({}, figures.driver_up)])
     yield _gauge("monitor_last_pass_timestamp_seconds", "When the monitor's last pass was.", [({}, figures.last_pass)])
 
     if report.findings:

@@ -1,7 +1,7 @@
 """Puts what one pass saw into the node's report."""
 
 from swarmhook.doctor import checks
-from swarmhook.node import access, occupants
+from swarmhook.node import access, occupants, presence
 from swarmhook.node.survey import Survey
 from swarmhook.nvidia.readings import Readings
 from swarmhook.runtime import events, files
@@ -34,7 +34,8 @@ def blind_spots(node: Survey, readings: Readings, tenants: Tenants) -> list[Prob
     problems = [node.settings_problem, node.docker_files_problem, tenants.problem]
     if not access.may_look(node.root):
         problems.append(access.NEEDS_ROOT)
-    if unseen := readings.problem or node.driver_problem:
+    unseen = readings.problem or node.driver_problem
+    if unseen and presence.has_gpus(node):
         problems.append(Problem(f"health unknown: {unseen.message}", unseen.fix))
     return [problem for problem in problems if problem]
 

@@ -1,5 +1,7 @@
 """What each GPU is doing now, and what the driver thinks of its health. None means that the driver does not say."""
 
+import importlib.util
+import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -40,6 +42,7 @@ class Reading:
 class Readings:
     devices: list[Reading] = field(default_factory=list)
     problem: Problem | None = None  # why there are none
+    does_not_load: bool = False  # the problem is a driver that is missing, not one that hangs
 
     @property
     def by_uuid(self) -> dict[str, Reading]:
@@ -53,14 +56,23 @@ def take(driver_root: str = "", seconds: float = SECONDS, queue: str = "") -> Re
     `queue`: the stuck child keeps that lock, and later children then give up before they touch the driver.
     """
     try:
-        answer = child.call(sampler.__name__, "sample", [driver_root, queue, str(seconds / 2)], seconds)
+        answer = child.call(
+            sampler.__name__, "sample", [driver_root, queue, str(seconds / 2)], seconds, _folder_of_pynvml()
+        )
     except child.TimedOut:
         return Readings(problem=Problem(f"the NVIDIA driver did not answer within {seconds:g} s", _CHECK_DRIVER))
     except (SwarmhookError, OSError) as error:
         return Readings(problem=Problem(f"the NVIDIA driver could not be asked ({error})", _CHECK_DRIVER))
     if "problem" in answer:
-        return Readings(problem=Problem(answer["problem"], _CHECK_DRIVER))
+        return Readings(problem=Problem(answer["problem"], _CHECK_DRIVER), does_not_load="does_not_load" in answer)
     return Readings([_reading(device) for device in answer["devices"]])
+
+
+def _folder_of_pynvml() -> str:
+    spec = importlib.util.find_spec("pynvml")
+    if spec is None or spec.origin is None or spec.submodule_search_locations:
+        return ""  # not NVIDIA's single file, so let the child search as usual
+    return os.path.dirname(spec.origin)
 
 
 def _reading(device: dict[str, Any]) -> Reading:

@@ -38,7 +38,7 @@ def _read_all(driver_root: str) -> object:
         library = _start(driver_root)
         count = library.nvmlDeviceGetCount()
     except (pynvml.NVMLError, SwarmhookError) as error:
-        return {"problem": f"the NVIDIA driver does not load ({error})"}
+        return {"problem": f"the NVIDIA driver does not load ({error})", "does_not_load": True}
     return {"devices": [device for index in range(count) for device in _Card(library, index).read()]}
 
 

@@ -8,6 +8,7 @@ import pytest
 from swarmhook.monitor import cluster, driver, loop
 from swarmhook.runtime import child, paths
 from swarmhook.swarm.reports import Claim, Supply
+from tests.support import api
 from tests.support.machine import SCRIPTS
 
 
@@ -155,3 +156,10 @@ def test_the_real_process_runs_alone_and_ends_cleanly(watched):
 )
 def test_options_that_cannot_work_are_refused(machine, arguments):
     assert machine.cli("monitor", *arguments).exit_code == 2
+
+
+def test_a_node_that_never_had_a_gpu_does_not_miss_the_driver(machine):
+    machine.write("/dev/kmsg", "")
+    with api.serve(machine.folder / "docker.sock", info=api.info(manager=False)):
+        assert machine.cli("monitor", "--once").output == "no GPUs\n"
+        assert "swarmhook_driver_up" not in machine.cli("metrics").output
