@@ -49,9 +49,9 @@ def test_each_command_has_its_flags_and_no_others(name, command):
     flags = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts) if flag[0] == "-"}
     own = {code.split()[0] for code in code_in(section("commands.md", name)) if code.startswith("--")}
     for flag, where, _ in rows(section("commands.md", "Commands")):
-        if (name.removeprefix("swarmhook ") in code_in(where)) != where.startswith("all but"):
+        if where == "every command" or name.removeprefix("swarmhook ") in code_in(where):
             own.add(code_in(flag)[0].split()[0])
-    assert own - {"--config-file"} == flags
+    assert own == flags
 
 
 def test_each_setting_is_described():
@@ -61,7 +61,7 @@ def test_each_setting_is_described():
 
 def test_each_check_is_described():
     checks = [name for row in rows(section("commands.md", "swarmhook doctor")) for name in code_in(row[0])]
-    assert checks == [*CHECKS, "probe"]
+    assert checks == [*CHECKS, "probe", "cuda"]
 
 
 def test_the_kinds_and_labels_are_the_real_ones(node):
@@ -78,6 +78,22 @@ def test_the_limits_are_the_real_ones():
     assert [int(number) * units.get(unit, 1) for number, unit in amounts] == actual
 
 
+def test_each_guarantee_names_tests_that_exist():
+    tests = "".join(path.read_text() for path in (REPOSITORY / "tests").rglob("test_*.py"))
+    named = [code_in(proofs) for _, proofs in rows(section("guarantees.md", "Guaranteed"))]
+    assert named and all(named)
+    assert [name for names in named for name in names if f"def {name}(" not in tests] == []
+
+
+def test_each_metric_is_described():
+    described = {name for row in rows(section("monitoring.md", "Metrics")) for name in code_in(row[0])}
+    rules_and_panels = [REPOSITORY / "config/prometheus/alerts.yml", REPOSITORY / "config/grafana/dashboard.json"]
+    used = {name for path in rules_and_panels for name in re.findall(r"swarmhook_(\w+)", path.read_text())}
+    source = (REPOSITORY / "swarmhook/monitor/metrics.py").read_text()
+    assert used <= described
+    assert [name for name in described if name.removesuffix("_total") + '"' not in source] == []
+
+
 def test_the_quoted_messages_exist():
     source = "".join(
         path.read_text() for path in (REPOSITORY / "swarmhook").rglob("*") if path.suffix in (".py", ".sh")
@@ -90,7 +106,7 @@ def fields_in(value):
     """Every key, except in tables whose keys are the user's own names."""
     if isinstance(value, list):
         return {field for item in value for field in fields_in(item)}
-    if not isinstance(value, dict) or any("gpu_" in key.lower() for key in value):
+    if not isinstance(value, dict) or any(re.search("gpu_[tl]4", key.lower()) for key in value):
         return set()
     return set(value) | fields_in(list(value.values()))
 
@@ -105,16 +121,23 @@ def test_each_json_field_is_described(node):
         "doctor": [],
         "status": [],
         "explain": ["s"],
+        "usage": [],
         "resolve": [node.bundle("DOCKER_RESOURCE_GPU_L4=1")],
         "stack check": ["-"],
         "slurm gres": [],
     }
     cluster = {"nodes": [api.node("a", {"gpu_t4": "GPU-1"})], "services": [service], "tasks": tasks}
+    node.set_facts("0 process 1 100")
+    source = "".join(path.read_text() for path in (REPOSITORY / "swarmhook/cli").glob("*.py"))
     with api.serve(node.folder / "docker.sock", **cluster):
+        node.cli("monitor", "--once", "--kernel-log", "/dev/null")
         for command, more in arguments.items():
             report = json.loads(node.cli(*command.split(), *more, "--json", input=count_of(0)).stdout)
             names = (code for code in code_in(section("json.md", command)) if re.fullmatch(r"\w[\w.[\]]*", code))
-            assert {word for name in names for word in re.findall(r"\w+", name)} == fields_in(report), command
+            described = {word for name in names for word in re.findall(r"\w+", name)}
+            assert fields_in(report) <= described, command
+            # Some fields appear only with a flag or in a state that this node is not in.
+            assert [field for field in described if f'"{field}"' not in source] == [], command
     assert sorted(re.findall(r'`"([\w-]+)"`', section("json.md", "explain"))) == sorted(REASONS)
 
 
