@@ -9,7 +9,7 @@ import pytest
 from swarmhook.cli.main import main
 from swarmhook.configure import labels
 from swarmhook.doctor.checks import CHECKS
-from swarmhook.node import settings
+from swarmhook.node import choices
 from swarmhook.nvidia.kinds import model_kind
 from swarmhook.runtime import limits
 from swarmhook.swarm.explain import REASONS
@@ -56,7 +56,7 @@ def test_each_command_has_its_flags_and_no_others(name, command):
 
 def test_each_setting_is_described():
     keys = [code_in(row[0])[0] for row in rows(section("settings.md", "[swarmhook]"))]
-    assert sorted(keys) == sorted(settings.OUR_KEYS)
+    assert sorted(keys) == sorted(choices.OUR_KEYS)
 
 
 def test_each_check_is_described():

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from swarmhook.node import settings
+from swarmhook.node import choices, settings
 from swarmhook.runtime import paths
 
 from .support.machine import NVD, REPOSITORY
@@ -21,7 +21,7 @@ def test_the_demo_ends_with_the_t4s_uuid(capsys):
 
 def test_the_example_settings_are_the_defaults_and_serve_a_task(node):
     node.write(paths.CONFIG, (REPOSITORY / "config/config.toml").read_text())
-    assert settings.load(str(node.root)).choices == settings.Choices()
+    assert settings.load(str(node.root)).choices == choices.Choices()
     assert node.create("DOCKER_RESOURCE_GPU_L4=1").visible == [node.cards[2].uuid]
 
 

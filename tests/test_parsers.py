@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swarmhook.formats import yaml_tree
-from swarmhook.node.settings import KIND_NAME
+from swarmhook.node.choices import KIND_NAME
 from swarmhook.nvidia.kinds import model_kind
 from swarmhook.runtime import limits, paths, spec
 from swarmhook.runtime.errors import SwarmhookError

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from swarmhook.node.settings import KIND_NAME
+from swarmhook.node.choices import KIND_NAME
 from swarmhook.runtime.errors import quoted
 from swarmhook.runtime.paths import ROOT_VARIABLE
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from swarmhook.node import enforcement
-from swarmhook.node.settings import NVIDIA_KEY, OUR_KEY, variables_in
+from swarmhook.node.toml_values import NVIDIA_KEY, OUR_KEY, variables_in
 from swarmhook.runtime import cdi, ids, injection, paths, programs
 from swarmhook.runtime.errors import SwarmhookError, counted
 

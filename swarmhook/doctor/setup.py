@@ -7,7 +7,9 @@ from swarmhook.configure import front
 from swarmhook.engine import client, dockerd_check, dockerd_flags, pending, resources
 from swarmhook.engine.daemon_json import DEFAULT_RUNTIME, LABELS, RESOURCES, RESOURCES_MISSPELT, RUNTIME_NAME
 from swarmhook.node.advertised import possible_gpu_resources
-from swarmhook.node.settings import NVIDIA_KEY, OUR_KEYS, describe_stray
+from swarmhook.node.choices import OUR_KEYS
+from swarmhook.node.settings import describe_stray
+from swarmhook.node.toml_values import NVIDIA_KEY
 from swarmhook.runtime import files, ids, limits, paths, programs
 from swarmhook.runtime.errors import quoted
 

@@ -146,8 +146,8 @@ class Choices:
 
 _FIELDS = {choice.metadata["key"] or choice.name.replace("_", "-"): choice for choice in fields(Choices)}
 OUR_KEYS = ("format", *_FIELDS)
-# With counts, these keys are all that says which cards and slots a kind means. With limits, how large a slot is.
-_LAYOUT_KEYS = ("kind", "kinds", "share", "shares")
+# With counts or sizes, which format 2 brought, these keys are all that says what a task's reservation means.
+_LAYOUT_KEYS = ("counts", "kind", "kinds", "share", "shares")
 
 
 def read(section: Section) -> tuple[Choices, list[Problem]]:
@@ -156,7 +156,7 @@ def read(section: Section) -> tuple[Choices, list[Problem]]:
         raise section.wrong("format", f"{FORMAT} after checking the table, or upgrade swarmhook")
     values: dict[str, Any] = {}
     faults = []
-    depends_on_layout = section.data.get("counts") is True or section.data.get("limit-memory") is True
+    depends_on_layout = section.data.get("format") == 2 or "counts" in section.data or "limit-memory" in section.data
     for key, choice in _FIELDS.items():
         if key not in section.data:
             continue

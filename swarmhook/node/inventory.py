@@ -59,6 +59,12 @@ def last_good(root: str) -> Inventory | None:
     return None
 
 
+def last_of_any_boot(root: str) -> Inventory:
+    """It may list cards that have since been swapped."""
+    record = _read(root)
+    return record.inventory if record else Inventory([])
+
+
 def remember(root: str, inventory: Inventory) -> None:
     """Never fails, and writes only on a change: a write makes the next start rebuild the snapshot."""
     if not inventory.gpus or not inventory.driver:

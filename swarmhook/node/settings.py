@@ -12,22 +12,14 @@ from swarmhook.runtime.shapes import RuntimeSettings
 from swarmhook.runtime.snapshot import default_settings
 
 from . import choices
-from .choices import KIND_NAME as KIND_NAME
-from .choices import OUR_KEYS as OUR_KEYS
-from .choices import SHARE_FORMS as SHARE_FORMS
-from .choices import Choices as Choices
-from .choices import Original as Original
-from .choices import Share as Share
-from .choices import parse_share as parse_share
-from .choices import stored as stored
-from .toml_values import NVIDIA_KEY as NVIDIA_KEY
-from .toml_values import OUR_KEY as OUR_KEY
-from .toml_values import SWARM_LINE as SWARM_LINE
-from .toml_values import Section
-from .toml_values import needs_quotes as needs_quotes
-from .toml_values import parse_document as parse_document
-from .toml_values import salvage_variables as salvage_variables
-from .toml_values import variables_in as variables_in
+from .choices import OUR_KEYS, Choices
+from .toml_values import (
+    NVIDIA_KEY,
+    OUR_KEY,
+    Section,
+    parse_document,
+    variables_in,
+)
 
 TABLE = "swarmhook"
 RUNTIME_TABLE = "nvidia-container-runtime"

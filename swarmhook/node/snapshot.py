@@ -1,16 +1,15 @@
 """Builds the snapshot that the create path works from. `runtime.snapshot` calls `rebuild` and `refresh` by name."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import cast
+from dataclasses import replace
 
 from swarmhook.nvidia import nvml
 from swarmhook.nvidia.gpus import Inventory
-from swarmhook.runtime import files, limits, paths, programs, snapshot
+from swarmhook.runtime import paths, programs, salvage, snapshot
 from swarmhook.runtime.errors import SwarmhookError
-from swarmhook.runtime.shapes import Snapshot, Unreserved
+from swarmhook.runtime.shapes import Snapshot
 
 from . import cdi_index, enforcement, inventory, settings, survey
 from .settings import Settings
@@ -20,14 +19,12 @@ from .toml_values import salvage_variables
 # A container's start waits no longer than this for the driver.
 NVML_SECONDS = 3
 JETSON_RELEASE = "/etc/nv_tegra_release"
-# As config.toml and the front scripts write it.
-_UNRESERVED_LINE = re.compile(rb"""^[ \t]*unreserved[ \t]*=[ \t]*["']?(allow|deny-all|deny)\b""", re.M | re.I)
 
 
-def build(root: str, inventory: Inventory | None = None) -> Snapshot:
+def build(root: str, known: Inventory | None = None) -> Snapshot:
     """What a start would see now. Writes nothing, and asks the driver unless it is given the answer."""
-    if inventory:
-        return _build(root, lambda _config: survey.answer_of(inventory))
+    if known:
+        return _build(root, lambda _config: survey.answer_of(known))
     return _build(root, lambda config: _ask_briefly(root, config))
 
 
@@ -36,11 +33,12 @@ def rebuild(root: str) -> Snapshot:
     return _build(root, lambda config: _remembered(root, _ask_briefly(root, config)))
 
 
-def refresh(root: str) -> None:
-    """In the background, where the driver can take its time."""
+def refresh(root: str, seconds: str = str(nvml.PATIENT_SECONDS)) -> None:
+    """With time for a slow driver, so that one that is still silent is taken for hung."""
 
     def ask_patiently(config: Settings) -> DriverAnswer:
-        return _remembered(root, survey.ask_driver(root, nvml.PATIENT_SECONDS, config.driver_root))
+        answer = _remembered(root, survey.ask_driver(root, float(seconds), config.driver_root))
+        return replace(answer, state="hung") if answer.state == "silent" else answer
 
     snapshot.store(root, _build(root, ask_patiently))
 
@@ -90,9 +88,13 @@ def _build(root: str, driver: Callable[[Settings], DriverAnswer]) -> Snapshot:
     if config.choices.limit_memory:
         watch(enforcement.sources())
         built["memory_limits"] = enforcement.for_snapshot(root, found.inventory, config)
-    if found.settings_problem:
-        built["settings_error"] = [found.settings_problem.message, found.settings_problem.fix]
-        _salvage(root, built)
+    if problem := found.withdrawals_problem:
+        built["table_error"] = [problem.message, problem.fix]
+    if problem := found.config_problem:
+        built["settings_error"] = [problem.message, problem.fix]
+        with suppress(SwarmhookError):
+            built["gpu_variables"] = salvage_variables(settings.read_text(root))
+        salvage.from_the_files(root, built)
     return built
 
 
@@ -103,14 +105,3 @@ def _nvidia_was_default(found: Survey) -> bool:
         return True
     name = original.default_runtime
     return name == "nvidia" or programs.NVIDIA_RUNTIME in found.docker_files.runtime_paths.get(name, "")
-
-
-def _salvage(root: str, built: Snapshot) -> None:
-    """From settings that do not parse, enough to tell which containers want a GPU, and which are to get none."""
-    with suppress(SwarmhookError):
-        built["gpu_variables"] = [*built["gpu_variables"], *salvage_variables(settings.read_text(root))]
-    for path in (paths.CONFIG, paths.RUNTIME_FRONT, paths.HOOK_FRONT):
-        with suppress(SwarmhookError):
-            if line := _UNRESERVED_LINE.search(files.read(root + path, limits.CONFIG)):
-                built["settings"]["unreserved"] = cast(Unreserved, line[1].decode().lower())
-                return

@@ -1,7 +1,7 @@
 """Reading this node's settings, Docker's files and the driver, and making the device table of them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from swarmhook.engine import address, daemon_json, dockerd_flags, resources
 from swarmhook.nvidia import nvml, procfs
@@ -44,7 +44,13 @@ class Survey:
     table: table.Table
     driver: DriverAnswer
     docker_files: DockerFiles
-    settings_problem: Problem | None  # of config.toml, the cordons or the failures; it refuses GPU tasks
+    config_problem: Problem | None
+    withdrawals_problem: Problem | None
+
+    @property
+    def settings_problem(self) -> Problem | None:
+        """What refuses every reservation, if anything does."""
+        return self.config_problem or self.withdrawals_problem
 
     @property
     def resources(self) -> list[str]:
@@ -72,10 +78,7 @@ def ask_driver(root: str, seconds: float, driver_root: str) -> DriverAnswer:
     try:
         found = inventory.ask(root, seconds, driver_root)
     except nvml.Silent as error:
-        known = inventory.last_good(root)
-        used_to_be_quick = known is not None and not inventory.is_slow(known)
-        is_hung = used_to_be_quick or seconds >= nvml.PATIENT_SECONDS
-        return DriverAnswer("hung" if is_hung else "silent", known, error.problem)
+        return DriverAnswer("silent", inventory.last_good(root), error.problem)
     except SwarmhookError as error:
         is_installed = not isinstance(error, nvml.NotInstalled)
         return DriverAnswer("missing", inventory.last_good(root), error.problem, is_installed)
@@ -100,13 +103,16 @@ def gather(root: str, driver: Callable[[Settings], DriverAnswer], watch: Watch) 
     config = Settings()
     cordons: dict[str, withdrawals.Withdrawal] = {}
     failures: dict[str, withdrawals.Withdrawal] = {}
-    settings_problem = None
+    config_problem = withdrawals_problem = None
     try:
         config = settings.load(root)
+    except SwarmhookError as error:
+        config_problem = error.problem
+    try:
         cordons = withdrawals.load(root, paths.CORDONS)
         failures = withdrawals.load(root, paths.FAILURES)
     except SwarmhookError as error:
-        settings_problem = error.problem
+        withdrawals_problem = error.problem
 
     docker_files = _read_docker_files(root, watch)
     answer = driver(config)
@@ -114,7 +120,7 @@ def gather(root: str, driver: Callable[[Settings], DriverAnswer], watch: Watch) 
     if found is None:
         found = _from_files(root, docker_files.resources, config)
     devices = table.build(found, config, docker_files.resources, cordons, failures)
-    return Survey(root, config, found, devices, answer, docker_files, settings_problem)
+    return Survey(root, config, found, devices, answer, docker_files, config_problem, withdrawals_problem)
 
 
 def _read_docker_files(root: str, watch: Watch) -> DockerFiles:
@@ -131,9 +137,16 @@ def _read_docker_files(root: str, watch: Watch) -> DockerFiles:
 
 
 def _from_files(root: str, entries: list[str], config: Settings) -> Inventory:
-    """With no word from the driver, the GPUs that Docker advertises or that a CDI spec names."""
+    """With no word from the driver, the GPUs that Docker advertises, a CDI spec names or the kernel module lists."""
     values = [value for of_one_kind in resources.group(entries).values() for value in of_one_kind]
     uuids = [uuid for uuid in ids.gpus_of(values) if ids.is_full_uuid(uuid)]
     uuids += cdi_index.Registry(root, config).uuids()
     described = procfs.cards(root)
-    return Inventory([described.get(uuid) or Gpu(uuid, name="", index="") for uuid in dict.fromkeys(uuids)])
+    uuids += described
+    gpus = {uuid: described.get(uuid) or Gpu(uuid, name="", index="") for uuid in uuids}
+
+    # A UUID's model, memory and card never change, though its index and minor can at any boot.
+    remembered = inventory.last_of_any_boot(root).by_uuid
+    for uuid in gpus.keys() & remembered.keys():
+        gpus[uuid] = replace(remembered[uuid], index="", minor=gpus[uuid].minor, unreadable="", links={})
+    return Inventory(list(gpus.values()))

@@ -195,8 +195,11 @@ def _pools(advertised: dict[str, Advertised], inventory: Inventory, settings: Se
         if variable in units:
             continue
         kind = kinds[variable] = variable.removeprefix(ids.VARIABLE_PREFIX).lower()
-        is_chosen = kind in map(str.lower, [choices.kind, *choices.kinds.values()])
-        if variable == ids.ANY_GPU and not is_chosen:
+        # Only a kind of this node is shared. Docker may still advertise it, though daemon.json cannot be read.
+        own_kinds = [choices.kind, *choices.kinds.values(), *choices.shares]
+        if choices.original and not advertised:
+            own_kinds += choices.original.kinds
+        if variable == ids.ANY_GPU and kind not in map(str.lower, own_kinds):
             units[variable] = [gpu.uuid for gpu in whole_cards(inventory)]
         else:
             units[variable] = units_of(meant_by(kind, inventory, choices, is_advertised=False), choices.share_of(kind))

@@ -46,7 +46,10 @@ class Creation:
         try:
             decision = decide.decide(container, facts, self._book)
         except UnknownGpuError:
-            facts = self._newer_snapshot()
+            if facts["driver_state"] == "silent":
+                facts = snapshot.after_waiting_for_the_driver(self._root, facts)
+            else:
+                facts = self._newer_snapshot()
             decision = decide.decide(container, facts, self._book)
         self._is_leased = bool(decision.units)
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from . import allocator, ids, injection, requests, requirements, routes
 from .decision import Decision
-from .errors import SwarmhookError, brief, counted, listed
+from .errors import SilentDriverError, SwarmhookError, brief, counted, listed
 from .spec import section, set_environment
 
 TYPE_CHECKING = False
@@ -76,6 +76,9 @@ def _with_reservation(container: Container, demands: list[Demand], snapshot: Sna
         holdings = book.holdings_of_others(container, snapshot)
         grants = allocator.Allocator(snapshot["devices"], holdings).allocate(demands)
         if grants is None:
+            if snapshot["driver_state"] in ("silent", "hung") and not snapshot["driver"]:
+                raise SilentDriverError  # the files may not tell all the GPUs that there are
+
             from .shortages import Shortages
 
             raise Shortages(snapshot["devices"], holdings, container.describe).refusal(demands)

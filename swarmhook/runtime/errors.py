@@ -36,6 +36,16 @@ class UnknownGpuError(SwarmhookError):
     """A refusal that a newer look at the hardware might overturn."""
 
 
+class SilentDriverError(UnknownGpuError):
+    """The start needs the driver, which has not answered."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "the NVIDIA driver does not answer, and this container cannot get its GPUs without it",
+            "check it with 'nvidia-smi' and 'sudo dmesg' on this node",
+        )
+
+
 def printable(text: str) -> str:
     """Spell out line breaks, escape codes and other control characters."""
     if text.isprintable():

@@ -26,7 +26,8 @@ class Holdings:
             gpu, slot = ids.parse_unit(unit)
             self._holders.setdefault(gpu, {})[slot] = container
         if memory_mib and units:
-            self._promised_mib[gpu] = self.promised_mib(gpu) + memory_mib
+            card = ids.gpu_of(units[0])
+            self._promised_mib[card] = self.promised_mib(card) + memory_mib
 
     def remove(self, units: list[str]) -> None:
         for unit in units:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from . import cdi, device_nodes, paths, programs, routes
 from .decision import Decision
-from .errors import SwarmhookError
+from .errors import SilentDriverError, SwarmhookError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,13 +63,15 @@ def inject(container: Container, gpus: list[str], snapshot: Snapshot) -> Decisio
     spec = container.spec
     auxiliary = routes.auxiliary_requests(container.env)
     keeps_auxiliary = bool(auxiliary) and routes.opts_out(container.env)
+    injector = None if container.is_hook else choose_injector(gpus, snapshot, keeps_auxiliary)
+    if not (injector and injector.edits) and snapshot["driver_state"] in ("silent", "hung"):
+        raise SilentDriverError  # NVIDIA's runtime and its hook would wait for it for minutes
     routes.allow_only(spec, ",".join(gpus), snapshot["settings"], keeps_auxiliary)
 
-    if container.is_hook:
+    if not injector:
         decision = Decision("nvidia", "NVIDIA's hook injects the reserved GPUs", edited=True)
     else:
         device_nodes.remove_gpu_nodes(spec, snapshot["cdi"])
-        injector = choose_injector(gpus, snapshot, keeps_auxiliary)
         decision = Decision("cdi" if injector.edits else "nvidia", injector.reason, edited=True)
         if injector.edits:
             routes.remove_nvidia_hook(spec)
@@ -79,11 +81,6 @@ def inject(container: Container, gpus: list[str], snapshot: Snapshot) -> Decisio
 
             handover.prepare(container, names_for_nvidia(gpus, snapshot), snapshot, injector.cdi_problem, decision)
 
-    if decision.route == "nvidia" and snapshot["driver_state"] == "hung":
-        raise SwarmhookError(
-            "the NVIDIA driver does not answer, and NVIDIA's runtime would wait for it",
-            "check it with 'nvidia-smi' and 'sudo dmesg' on this node",
-        )
     if auxiliary and not keeps_auxiliary:
         decision.warn(f"ignored {', '.join(auxiliary)}, which swarm cannot reserve; set {routes.OPT_OUT}=allow")
     if decision.route == "cdi" and not snapshot["driver"]:

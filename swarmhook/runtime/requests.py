@@ -59,8 +59,8 @@ def is_of_another_node(variable: str, value: str, snapshot: Snapshot) -> bool:
 
 
 def read(variable: str, value: str, snapshot: Snapshot) -> Request:
-    if snapshot["settings_error"]:
-        raise SwarmhookError(*snapshot["settings_error"])
+    if problem := snapshot["settings_error"] or snapshot["table_error"]:
+        raise SwarmhookError(*problem)
     if variable not in snapshot["gpu_variables"]:
         raise _unlisted(variable, value, snapshot)
     items = [item for item in ids.split_list(value) if not ids.is_amd(item)]

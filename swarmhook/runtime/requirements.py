@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from . import ids
 from .errors import SwarmhookError, brief, counted
-from .ids import version_of as version_of
+from .ids import version_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

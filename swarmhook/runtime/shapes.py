@@ -81,6 +81,7 @@ class Snapshot(TypedDict):
     built: float
     settings: RuntimeSettings
     settings_error: list[str]  # a Problem's message and fix, or empty
+    table_error: list[str]  # the same for the cordons and failures, which only reservations depend on
     driver_state: DriverState
     driver: str
     cuda: str

@@ -17,6 +17,7 @@ FORMAT = 2
 # The builder needs libraries, so it runs in a child, and is named here in place of being imported.
 _BUILDER = "swarmhook.node.snapshot"
 _BUILD_SECONDS = 20
+_WAIT_SECONDS = 15
 _ASK_AGAIN_SECONDS = 60
 _CHECKSUM_PRIME = 1_000_000_007
 
@@ -64,6 +65,7 @@ def empty() -> Snapshot:
         "built": time.time(),
         "settings": default_settings(),
         "settings_error": [],
+        "table_error": [],
         "driver_state": "missing",
         "driver": "",
         "cuda": "",
@@ -121,6 +123,17 @@ def refresh_if_old(root: str, snapshot: Snapshot) -> None:
         pass  # the next start tries again
 
 
+def after_waiting_for_the_driver(root: str, snapshot: Snapshot) -> Snapshot:
+    """For a start that cannot do without a silent driver. Afterwards the driver is known to be slow, or hung."""
+    from . import child
+
+    try:
+        child.call(_BUILDER, "refresh", [root, str(_WAIT_SECONDS)], _WAIT_SECONDS + _BUILD_SECONDS)
+    except (OSError, SwarmhookError):
+        return snapshot
+    return load(root)
+
+
 def _age(moment: float) -> float:
     """The clock can be set back."""
     return abs(time.time() - moment)
@@ -164,6 +177,10 @@ def _rebuild(root: str) -> Snapshot:
             fix = tracebacks.keep(root, childs_traceback)
         snapshot = empty()
         snapshot["settings_error"] = [f"the process that gathers this node's settings and GPUs failed ({error})", fix]
+
+        from . import salvage
+
+        salvage.from_the_files(root, snapshot)
         return snapshot
     store(root, snapshot)
     return snapshot

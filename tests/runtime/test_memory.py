@@ -99,3 +99,15 @@ def test_a_limit_that_can_no_longer_be_set_is_logged_and_the_task_starts(limited
     outcome = limited.create(f"{SHARE}=1", **({} if "systemd" in words else UNDER_SYSTEMD))
     assert outcome.visible == [T4.uuid] and "NVIDIA_GPU_MEMORY_LIMIT" not in outcome.env
     assert words in limited.read(paths.EVENTS)
+
+
+def test_a_share_under_the_kind_gpu_stays_a_share_while_daemon_json_is_broken(driver):
+    driver.write(paths.DAEMON_JSON, json.dumps({"node-generic-resources": [f"gpu={T4.uuid}"]}))
+    driver.configure("--counts", "--share", "1GB")
+    driver.write(paths.DAEMON_JSON, "{,")
+    assert driver.create("DOCKER_RESOURCE_GPU=2").env["SWARMHOOK_GPU_MEMORY_MIB"] == "2048"
+
+
+def test_a_size_that_is_misspelt_refuses_the_tasks_that_depend_on_it(shared):
+    shared.write(paths.CONFIG, shared.read(paths.CONFIG).replace('"6GB"', '"6G B"'))
+    assert "share = '6G B'" in shared.create(f"{SHARE}=1").refusal

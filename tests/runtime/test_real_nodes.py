@@ -182,9 +182,29 @@ def test_a_driver_that_is_known_to_hang_is_not_left_for_nvidias_runtime_to_wait_
     node.write(paths.SNAPSHOT + ".asked", "")  # no helper in the background, which would outlive the test
     node.path("/etc/cdi/nvidia.json").rename(node.path("/etc/spec"))
     assert "the NVIDIA driver does not answer" in node.create(RESERVED).refusal
+    assert stored_snapshot(node)["driver_state"] == "hung"
     node.set_facts()
     node.path("/etc/spec").rename(node.path("/etc/cdi/nvidia.json"))
     assert node.create(RESERVED).visible == [B]
+
+
+def test_a_driver_that_has_become_slow_is_waited_for_where_nvidias_runtime_needs_it(node):
+    node.set_facts("0 slow 3500")
+    node.write(paths.SNAPSHOT + ".asked", "")
+    node.path("/etc/cdi/nvidia.json").unlink()
+    assert node.create(RESERVED).visible == [B]
+    assert stored_snapshot(node)["driver_state"] == "slow"
+
+
+@pytest.mark.parametrize("has_spec", [True, False])
+def test_after_a_reboot_a_count_finds_its_cards_though_the_driver_is_slow(node, has_spec):
+    node.configure("--counts")
+    node.write(snapshot.DRIVER_VERSION, "as after a reboot, the remembered inventory no longer holds")
+    node.write(paths.SNAPSHOT + ".asked", "")
+    node.set_facts("0 slow 3500")
+    if not has_spec:
+        node.path("/etc/cdi/nvidia.json").unlink()
+    assert node.create("DOCKER_RESOURCE_GPU_L4=1").visible == [L4]
 
 
 def test_an_old_snapshot_is_refreshed_so_that_a_lost_card_is_noticed(node):
@@ -291,6 +311,17 @@ def test_a_damaged_module_stops_no_container_that_wants_no_gpu(node, module):
         assert node.hook_front(bundle, json.dumps({"bundle": str(bundle)})).status == 0
     reserving = node.create(RESERVED)
     assert (reserving.status, reserving.call) == (1, [])
+
+
+@pytest.mark.parametrize("damage", ["builder", "settings"])
+def test_without_its_settings_a_node_still_knows_its_own_kinds_and_its_deny(node, damage):
+    node.configure("--counts", "--kind", "small", "--unreserved", "deny")
+    if damage == "builder":
+        (copy_of_the_package(node) / "node/table.py").write_text("def (")
+    else:
+        node.write(paths.CONFIG, "[oops")
+    assert node.create("DOCKER_RESOURCE_SMALL=1").refusal
+    assert node.create(*CUDA_IMAGE).visible == ["void"]
 
 
 def test_a_python_that_cannot_start_stops_no_container_that_wants_no_gpu(node):

@@ -6,7 +6,7 @@ import pytest
 
 from swarmhook.node import withdrawals
 from swarmhook.node.survey import survey
-from swarmhook.runtime import events, paths
+from swarmhook.runtime import events, paths, snapshot
 
 from ..support import gpus
 
@@ -64,11 +64,21 @@ def test_a_cordon_covers_a_cards_slots_and_slices(driver):
     assert taken == [piece.uuid for piece in slices if piece.parent == 1]
 
 
+def test_a_cordon_covers_slices_while_the_driver_cannot_say_whose_they_are(driver):
+    card, *slices = gpus.partitioned_a100s(1)
+    driver.plug([card, *slices])
+    driver.configure()
+    withdraw(driver, paths.CORDONS, card.uuid, "")
+    driver.write(snapshot.DRIVER_VERSION, "another boot")
+    driver.plug(driver.cards, fault=9)
+    assert "is cordoned" in driver.create("DOCKER_RESOURCE_GPU_A100_40GB_MIG_1G_5GB=1").refusal
+
+
 @pytest.mark.parametrize("content", ["", "[]", '{"gpus": {"a": 1}}', '{"gpus": {"a": {"reason": "", "since": 1e999}}}'])
 def test_damaged_cordons_refuse_gpu_tasks_alone(node, content):
     node.write(paths.CORDONS, content)
     assert f"{paths.CORDONS} is not " in node.create(f"{T4S}=1").refusal
-    assert node.create("DOCKER_RESOURCE_SSD=1").status == 0
+    assert node.create("NVIDIA_VISIBLE_DEVICES=all", "SWARMHOOK_UNRESERVED=allow").status == 0
 
 
 @pytest.mark.parametrize("is_remembered", [True, False])
