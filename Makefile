@@ -26,7 +26,7 @@ check: $(VENV)/installed
 	$(BIN)/lint-imports
 
 bench: $(VENV)/installed
-	@$(BIN)/python -m tests.tools.bench $(if $(NVIDIA_RUNTIME),--nvidia-runtime '$(NVIDIA_RUNTIME)')
+	@$(BIN)/python -m tests.tools.benchmarks $(PARTS) $(if $(NVIDIA_RUNTIME),--nvidia-runtime '$(NVIDIA_RUNTIME)')
 
 soak: $(VENV)/installed
 	$(BIN)/python -m tests.lab.soak --seconds $(SOAK_SECONDS) --seed $(SEED)

@@ -1,31 +1,25 @@
-"""`make bench`: whole-process medians, as ratios within one run. docs/performance.md gives the method."""
+"""The cost of starting containers and reading input: whole-process medians, as ratios within one run."""
 
-import argparse
 import json
 import os
 import random
-import shlex
 import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 import timeit
 import tracemalloc
 from functools import partial
 from itertools import combinations
-from pathlib import Path
 
 from swarmhook.runtime import ids, paths
 from swarmhook.runtime.leases import LeaseBook
 from swarmhook.runtime.requests import Request
 from swarmhook.runtime.topology import NVLINK_SCORE
 
-from ..lab import supplies
-from ..lab.swarm import hosts
 from ..support import api, gpus, inputs
-from ..support.machine import CUDA_IMAGE, REPOSITORY, SCRIPTS, Machine, sample_spec
+from ..support.machine import CUDA_IMAGE, SCRIPTS, Machine, sample_spec
 from ..support.tables import allocate, device, pool
 
 LIBRARIES = 60  # about what a real driver's CDI spec mounts
@@ -233,43 +227,3 @@ def cluster_figures(folder):
     print("1,000 nodes and 10,000 tasks, against fetching and parsing the replies")
     yield compare(times, "status", "status", "fetch", 3)
     yield compare(times, "explain", "explain", "fetch", 3)
-
-
-def rerun_on_lab_node(peer):
-    """Most of the peer's time goes into searching the system's libraries, so the driver has to be among them."""
-    if reason := supplies.missing():
-        return f"--nvidia-runtime runs on the lab, and {reason}"
-    with hosts(bench=CARDS) as (node,):
-        driver = " ".join(f"{name}.so.{gpus.DRIVER}" for name in ("libcuda", "libnvidia-ml"))
-        library = gpus.nvml_folder() / "libnvidia-ml.so.1"
-        node.run(f"cd /usr/lib/$(cc -dumpmachine); for name in {driver}; do cp {library} $name; done; ldconfig")
-        command = [sys.executable, "-m", __spec__.name, "--on-lab-node", "--nvidia-runtime", peer]
-        done = node.attempt(f"cd {shlex.quote(str(REPOSITORY))} && {shlex.join(command)}", seconds=1800)
-    print(done.stdout + done.stderr, end="")
-    return done.returncode
-
-
-def main():
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--nvidia-runtime", type=os.path.abspath, metavar="PATH")
-    parser.add_argument("--on-lab-node", action="store_true", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    peer = arguments.nvidia_runtime
-    if not gpus.nvml_folder():
-        sys.exit("the benchmark needs a C compiler for the stand-in NVML")
-    if peer and not arguments.on_lab_node:
-        sys.exit(rerun_on_lab_node(peer))
-    print(f"Python {sys.version.split()[0]}, {os.cpu_count()} processors")
-    # Bundles and leases live on a tmpfs on a real node too.
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if _runs_programs("/dev/shm") else None) as name:
-        folder = Path(name)
-        met = [*runtime_figures(folder, peer), *topology_figures(), *growth_figures(folder), *cluster_figures(folder)]
-    sys.exit(0 if all(met) else 1)
-
-
-def _runs_programs(folder):
-    return os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & os.ST_NOEXEC
-
-
-if __name__ == "__main__":
-    main()
