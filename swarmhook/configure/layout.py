@@ -158,7 +158,9 @@ def with_members_recorded(members: Members, layout: Layout, hardware: Hardware, 
 
     kinds = dict(choices.kinds)
     for name, gpus in members.items():
-        if choices.counts and ids.is_generic_kind(name) and {gpu.uuid for gpu in gpus} == whole_cards:
+        # Once one GPU is recorded under a kind, its count means only those that are.
+        is_unrecorded_and_general = ids.is_generic_kind(name) and name not in choices.kinds.values()
+        if choices.counts and is_unrecorded_and_general and {gpu.uuid for gpu in gpus} == whole_cards:
             continue  # such a count means every card, and will mean a new one too
         for gpu in gpus:
             model = models[gpu.uuid]

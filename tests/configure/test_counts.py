@@ -160,3 +160,10 @@ def test_after_any_choices_the_runtime_agrees_with_configure_and_a_second_run_ch
             assert sorted(machine.resources) == sorted(f"{kind}={len(units)}" for kind, units in kinds.items())
         machine.configure("--check")
         machine.configure("--check", "--counts", *steps[-1].split())
+
+
+def test_a_general_kind_is_counted_though_one_of_its_cards_is_too_small_for_a_slot(machine):
+    advertise(machine, *under("gpu", *(card.uuid for card in machine.cards)))
+    machine.configure("--share", "16GB")
+    settle(machine, "--counts")
+    assert machine.resources == ["gpu=1"]
