@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from swarmhook.engine import client
-from swarmhook.engine.resources import names_gpus
 from swarmhook.runtime.errors import Problem
+from swarmhook.runtime.ids import names_gpus
 from swarmhook.swarm import capacity, state, sync
 
 from . import docker_gate

@@ -2,7 +2,7 @@
 
 The real process runs at its real pace for its processor time and memory. A real driver's own time to answer is not in
 those figures. For growth, another process makes 10,000 passes back to back while 1,000 tasks come and go. So that they
-take a minute or two, they reuse one answer of the driver's child, whose memory ends with it anyway, and what goes by
+take minutes, not hours, they reuse one answer of the driver's child, whose memory ends with it anyway, and what goes by
 the clock, such as doctor's checks, runs only as often as it does in that time. Neither node syncs a swarm.
 """
 
