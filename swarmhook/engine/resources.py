@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from swarmhook.runtime.errors import quoted
-from swarmhook.runtime.ids import names_gpus as names_gpus
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 
