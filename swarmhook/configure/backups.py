@@ -68,7 +68,7 @@ def _store(backup: Backup) -> None:
         files.make_folder(os.path.dirname(backup.file), 0o700)
         writer.stage(backup.file, record.encode(), 0o600)
         os.replace(writer.staged_name(backup.file), backup.file)
-        writer.sync_folder(backup.file)
+        files.sync_folder_of(backup.file)
     except OSError as error:
         files.remove(writer.staged_name(backup.file))
         files.remove(backup.file)

@@ -28,7 +28,7 @@ def write(root: str, changes: list[Change]) -> None:
             else:
                 os.replace(staged_name(target), target)
             done.append(change)
-            sync_folder(target)
+            files.sync_folder_of(target)
     except OSError as error:
         if done:
             with suppress(SwarmhookError):
@@ -72,11 +72,3 @@ def stage(target: str, data: bytes, new_file_mode: int) -> None:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
-
-
-def sync_folder(path: str) -> None:
-    descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

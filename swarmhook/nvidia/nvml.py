@@ -64,7 +64,7 @@ def discover(seconds: float = PATIENT_SECONDS, driver_root: str = "") -> Invento
         answer = child.call(__name__, "read_in_child", [driver_root], seconds)
     except child.TimedOut:
         raise Silent(f"the NVIDIA driver did not answer within {seconds:g} s", _CHECK_DRIVER) from None
-    except child.NoAnswer as error:
+    except child.ChildFailed as error:
         raise SwarmhookError(f"asking the NVIDIA driver failed ({error})", _CHECK_DRIVER) from None
     if "error" in answer:
         failure = NotInstalled if answer["code"] == _NO_LIBRARY else SwarmhookError

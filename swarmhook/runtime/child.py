@@ -23,13 +23,13 @@ _BOOT = (
 _EXIT_SECONDS = 0.2
 
 
-class NoAnswer(SwarmhookError):
+class ChildFailed(SwarmhookError):
     """The child ended without an answer. `traceback` is its own, if it had one."""
 
     traceback = ""
 
 
-class TimedOut(NoAnswer):
+class TimedOut(ChildFailed):
     pass
 
 
@@ -74,10 +74,10 @@ def call(module: str, function: str, arguments: list[str], seconds: float, libra
     if line is None:
         raise TimedOut(f"no answer within {seconds:g} s")
     if not line.endswith(b"\n"):
-        raise NoAnswer(f"it ended with status {child.returncode} before it answered")
+        raise ChildFailed(f"it ended with status {child.returncode} before it answered")
     reply = fastjson.loads(line)
     if "traceback" in reply:
-        error = NoAnswer(reply["traceback"].strip().rpartition("\n")[2])
+        error = ChildFailed(reply["traceback"].strip().rpartition("\n")[2])
         error.traceback = reply["traceback"]
         raise error
     return reply["answer"]
