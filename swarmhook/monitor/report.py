@@ -4,7 +4,7 @@ from swarmhook.doctor import checks
 from swarmhook.node import access, occupants, presence
 from swarmhook.node.survey import Survey
 from swarmhook.nvidia.readings import Readings
-from swarmhook.runtime import events, files
+from swarmhook.runtime import events, files, ids
 from swarmhook.runtime.errors import Problem, SwarmhookError
 from swarmhook.swarm import cards, reports, supplies
 from swarmhook.swarm.reports import Card, Event, Finding, Report, Supply
@@ -73,7 +73,14 @@ def _supplies(node: Survey, tenants: Tenants) -> list[Supply] | None:
         return None
     ready = {uuid for uuid, device in node.table.devices.items() if device["state"] == "ready"}
     leased = {unit: tenants.task_of(lease) for lease in tenants.leases for unit in lease["units"]}
-    return [supplies.supply_of(kind, node.table.units(kind), ready, leased) for kind in node.table.advertised]
+    # An exclusion takes a card out of Docker's files at once, but swarm counts it until Docker restarts.
+    excluded = {uuid for uuid, device in node.table.devices.items() if device["state"] == "excluded"}
+    still_held = [unit for unit in leased if ids.gpu_of(unit) in excluded]
+    emptied = [pool["kind"] for pool in node.table.pools.values() if pool["slots"] and pool["slots"].keys() <= excluded]
+    return [
+        supplies.supply_of(kind, list(dict.fromkeys([*node.table.units(kind), *still_held])), ready, leased)
+        for kind in dict.fromkeys([*node.table.advertised, *emptied])
+    ]
 
 
 def _event(entry: dict[str, str]) -> Event:

@@ -109,7 +109,8 @@ class _Planner:
         report = self._reports.get(node.id)
         unsafe = endangering(node, with_finished=self._with_finished)
         if report is None or report.supplies is None:
-            self.plan.remove += [placeholder for placeholder in present if placeholder.name in unsafe]
+            # One for a kind that has gone would wait for ever on a node where swarmhook has been removed.
+            self.plan.remove += [each for each in present if each.name in unsafe or each.kind not in node.offers]
             return
         supplies = {supply.kind: supply for supply in report.supplies}
         for kind in sorted({*node.offers, *(placeholder.kind for placeholder in present)}):
@@ -217,7 +218,7 @@ def _need(node: Node, supply: Supply) -> _Need:
 
 
 def _need_without_supply(node: Node, kind: str, report: Report) -> _Need:
-    """Either it is not a GPU, or its last card was excluded and Docker has not been restarted since."""
+    """Either it is not a GPU, or the node's files have dropped the kind and Docker has not been restarted since."""
     out_of_service = {card.uuid for card in report.cards if card.state != "ready"}
     units = set(node.offers.get(kind, ()))
     return _Need(withheld=sum(ids.gpu_of(unit) in out_of_service for unit in units), spare=0)

@@ -5,8 +5,10 @@ import time
 
 import pytest
 
+from swarmhook.engine import resources
 from swarmhook.monitor import cluster, driver, loop
 from swarmhook.runtime import child, paths
+from swarmhook.swarm import placeholders, state
 from swarmhook.swarm.reports import Claim, Supply
 from tests.support import api
 from tests.support.machine import SCRIPTS
@@ -163,3 +165,27 @@ def test_a_node_that_never_had_a_gpu_does_not_miss_the_driver(machine):
     with api.serve(machine.folder / "docker.sock", info=api.info(manager=False)):
         assert machine.cli("monitor", "--once").output == "no GPUs\n"
         assert "swarmhook_driver_up" not in machine.cli("metrics").output
+
+
+@pytest.mark.parametrize("form", ["--counts", "--no-counts"])
+def test_the_last_card_of_a_kind_is_withheld_once_it_is_excluded(watched, form):
+    watched.run("configure", form)
+    running = resources.group(watched.machine.daemon["node-generic-resources"])
+    swarm = state.build([api.node("a", {"gpu_l4": 1 if form == "--counts" else running["gpu_l4"]})], [], [])
+
+    def withheld():
+        watched.once()
+        return [(each.kind, each.size) for each in placeholders.plan(swarm, {"id-a": watched.report}, "x").create]
+
+    assert withheld() == []
+    watched.run("configure", "--exclude", 2)
+    assert withheld() == [("gpu_l4", 1)]
+
+
+@pytest.mark.parametrize("form", ["--counts", "--no-counts"])
+def test_a_task_on_an_excluded_card_does_not_cost_a_good_one(watched, form):
+    watched.run("configure", form)
+    watched.start("train.1", f"DOCKER_RESOURCE_GPU_T4={watched.uuids[0]}", task="t1")
+    watched.run("configure", "--exclude", 0)
+    watched.once()
+    assert supply(watched) == Supply("gpu_t4", 1, [Claim("t1", out_of_service=1)])

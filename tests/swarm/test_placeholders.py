@@ -65,6 +65,7 @@ def test_a_node_that_does_not_tell_keeps_its_placeholders(supplies):
 def test_those_of_a_node_that_has_left_or_a_kind_that_has_gone_are_removed():
     assert changes(plan([api.node("b", {})], {}, **holding(1))) == ([], [1])
     assert changes(plan([api.node("a", {"other": 1})], {"a": []}, **holding(1))) == ([], [1])
+    assert changes(plan([api.node("a", {})], {}, **holding(1))) == ([], [1])
 
 
 def test_a_new_image_replaces_only_a_placeholder_that_does_not_run():
