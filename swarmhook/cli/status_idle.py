@@ -21,10 +21,6 @@ class _Reservation:
     holder: Holder
     cards: list[Card] = field(default_factory=list)
 
-    @property
-    def may_be_longer(self) -> bool:
-        return self.holder.container in self.node.idle_for_longer
-
     def is_idle(self, seconds: float) -> bool | None:
         """None where nobody has watched it for long enough to tell."""
         idle = self.holder.idle_seconds
@@ -32,7 +28,7 @@ class _Reservation:
             return True
         age = self.node.age(self.holder.since)
         is_too_young = age is not None and age < seconds
-        if is_too_young or (idle is not None and not self.may_be_longer):
+        if is_too_young or (idle is not None and not self.holder.idle_at_least):
             return False
         return None
 
@@ -78,7 +74,7 @@ def _row(reservation: _Reservation) -> list[str]:
         reservation.node.name,
         ",".join(map(status_rows.index, reservation.cards)),
         ",".join(dict.fromkeys(map(status_rows.kind, reservation.cards))),
-        status_rows.duration(holder.idle_seconds or 0) + (" or more" if reservation.may_be_longer else ""),
+        status_rows.duration(holder.idle_seconds or 0) + (" or more" if holder.idle_at_least else ""),
         status_rows.UNKNOWN if age is None else status_rows.duration(age),
         occupancy.holder_name(holder) + (f" (stack {holder.stack})" if holder.stack else ""),
     ]

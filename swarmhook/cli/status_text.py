@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from swarmhook.doctor import occupancy
-from swarmhook.runtime.errors import Problem, counted, listed, printable
+from swarmhook.runtime.errors import Problem, brief, counted, listed, printable
 from swarmhook.swarm import capacity, dangers
 from swarmhook.swarm.relay import Reading
 from swarmhook.swarm.state import Swarm
@@ -15,6 +15,8 @@ from .output import Row
 from .status_views import ThisNode
 
 _MOST_NODES = 12
+# Every node's rows are as wide as the widest.
+_WIDEST_CELL = 40
 _NO_FIGURES = [""] * len(status_rows.TITLES)
 
 
@@ -57,8 +59,8 @@ def _rows_of(reading: Reading) -> list[Row]:
         return [Row(cells, [], "yellow") for cells in rows]
     found = []
     for card in node.cards:
-        identity = [node.name, status_rows.index(card), status_rows.kind(card)]
-        cells = [*identity, card.state if is_fresh else reading.condition, *status_rows.figures(card)]
+        reported = [status_rows.index(card), status_rows.kind(card), card.state if is_fresh else reading.condition]
+        cells = [node.name, *(brief(text, _WIDEST_CELL) for text in reported), *status_rows.figures(card)]
         found.append(Row(cells, status_rows.notes(card, node), status_rows.colour(card) if is_fresh else "yellow"))
     if everywhere := status_rows.notes_for_every_card(node):
         found.append(Row([node.name, "all", "", *_NO_FIGURES], everywhere))

@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from swarmhook.doctor import occupancy
 from swarmhook.doctor.findings import Finding
@@ -25,7 +25,6 @@ class NodeView:
     name: str
     cards: list[Card]
     now: int  # by that node's clock
-    idle_for_longer: set[str] = field(default_factory=set)  # containers that were idle before anyone watched
 
     def age(self, since: int) -> int | None:
         return max(self.now - since, 0) if since else None
@@ -52,7 +51,7 @@ def of_this_node(root: str, containers: list[Json]) -> ThisNode:
     leases = node.leases()
     found = occupants.find(node, leases, containers, readings)
     view = NodeView(os.uname().nodename, cards.of_node(node.table, found, readings), int(time.time()))
-    _add_idleness(view, idle.by_container(root, leases))
+    idle.fill_in(root, leases, view.cards)
 
     has_gpus = presence.has_gpus(node)
     unread = [node.driver_problem if has_gpus else None, node.settings_problem, node.docker_files_problem]
@@ -62,11 +61,3 @@ def of_this_node(root: str, containers: list[Json]) -> ThisNode:
     if view.cards and not access.may_look(root):
         blind_spots.append(access.NEEDS_ROOT)
     return ThisNode(view, list(found.values()), events.recent(root, RECENT_EVENTS), problems, blind_spots)
-
-
-def _add_idleness(view: NodeView, by_container: dict[str, idle.Idle]) -> None:
-    view.idle_for_longer = {container for container, found in by_container.items() if found.at_least}
-    for card in view.cards:
-        for holder in card.holders:
-            if holder.container in by_container:
-                holder.idle_seconds = by_container[holder.container].seconds

@@ -50,7 +50,7 @@ def local_health(table: Table, cards: list[Card], readings: Readings) -> Iterato
         if evidence := verdicts.drivers_evidence(reading):
             yield fail(
                 f"{name_of(card)} is still given to tasks, though {listed(list(dict.fromkeys(evidence.values())))}",
-                f"take it out with 'sudo swarmhook cordon {card.index}', or let {START_MONITOR} do so and put it back",
+                f"take it out with 'sudo swarmhook cordon {card.handle}', or let {START_MONITOR} do so and put it back",
             )
         elif reason := verdicts.why_unknown(reading):
             unknown.setdefault(reason, []).append(card)
@@ -69,7 +69,7 @@ def _whole_cards_in_use(cards: list[Card]) -> list[Card]:
 
 
 def _indices(cards: list[Card]) -> str:
-    return f"{'GPU' if len(cards) == 1 else 'GPUs'} {listed([card.index for card in cards], 16)}"
+    return f"{'GPU' if len(cards) == 1 else 'GPUs'} {listed([card.handle for card in cards], 16)}"
 
 
 def withdrawn(cards: list[Card]) -> Iterator[Finding]:
@@ -82,13 +82,13 @@ def withdrawn(cards: list[Card]) -> Iterator[Finding]:
         if card.state == "failed":
             yield fail(f"{name_of(card)} has failed{reason}", _way_back(card, cards))
         elif card.state == "cordoned":
-            fix = f"put it back with 'sudo swarmhook uncordon {card.index or card.uuid}'"
+            fix = f"put it back with 'sudo swarmhook uncordon {card.handle}'"
             yield warn(f"{name_of(card)} is cordoned{reason}", fix)
 
 
 def _way_back(card: Card, cards: list[Card]) -> str:
     """Never a restart of Docker, which would stop the tasks on the other cards."""
-    gpu = card.index or card.uuid
+    gpu = card.handle
     family = [other for other in cards if other is card or (card.uuid and other.parent == card.uuid)]
     names = [holder_name(holder) for other in family for holder in other.holders]
     uncordon = f"'sudo swarmhook uncordon {gpu}'"

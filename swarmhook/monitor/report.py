@@ -57,11 +57,7 @@ def age_of_last(root: str) -> int | None:
 def _cards(node: Survey, readings: Readings, tenants: Tenants) -> list[Card]:
     present = occupants.find(node, tenants.leases, tenants.containers.values(), readings)
     rows = cards.of_node(node.table, present, readings)
-    idle_times = idle.by_container(node.root, tenants.leases)
-    for card in rows:
-        for holder in card.holders:
-            if idle_time := idle_times.get(holder.container):
-                holder.idle_seconds = idle_time.seconds
+    idle.fill_in(node.root, tenants.leases, rows)
     return rows
 
 

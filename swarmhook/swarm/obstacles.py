@@ -234,14 +234,14 @@ def _cards_of(report: Report | None, kind: str) -> list[Card]:
 
 def describe_state(card: Card) -> str:
     state = "has failed" if card.state == "failed" else f"is {card.state}"
-    return f"GPU {card.index} {state} ({card.reason})" if card.reason else f"GPU {card.index} {state}"
+    return f"GPU {card.handle} {state} ({card.reason})" if card.reason else f"GPU {card.handle} {state}"
 
 
 def _why_withheld(card: Card) -> list[str]:
     if card.state != "ready":
         return [describe_state(card)]
     if outsiders := _outsiders(card):
-        return [f"GPU {card.index} is leased outside swarm, by {listed(outsiders)}"]
+        return [f"GPU {card.handle} is leased outside swarm, by {listed(outsiders)}"]
     return []
 
 
@@ -250,10 +250,10 @@ def _outsiders(card: Card) -> list[str]:
 
 
 def _fix_for_withheld(node: Node, cards: list[Card]) -> str:
-    if cordoned := [card.index for card in cards if card.state == "cordoned"]:
+    if cordoned := [card.handle for card in cards if card.state == "cordoned"]:
         command = f"'sudo swarmhook uncordon {cordoned[0]}'"
         return f"When GPU {cordoned[0]} of {node.name} is fit for work again, run {command} there"
-    if failed := [card.index for card in cards if card.state == "failed"]:
+    if failed := [card.handle for card in cards if card.state == "failed"]:
         return f"It waits for GPU {failed[0]} of {node.name} to recover: 'sudo swarmhook doctor' there says what to do"
     if outsiders := [name for card in cards for name in _outsiders(card)]:
         return f"It waits for a container to end. To end it now, run 'docker stop {outsiders[0]}' on {node.name}"

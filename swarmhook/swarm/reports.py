@@ -43,6 +43,7 @@ class Holder:
     memory_mib: int = 0  # what it reserved, on a card that is shared by size
     memory_used_mib: int | None = None
     idle_seconds: int | None = None
+    idle_at_least: bool = False  # nobody was watching before that, so it may have been idle for longer
 
 
 @dataclass
@@ -79,6 +80,11 @@ class Card:
     memory_used_mib: int | None = None
     holders: list[Holder] = field(default_factory=list)
     users: list[User] = field(default_factory=list)
+
+    @property
+    def handle(self) -> str:
+        """What to call it in a command. It has no index while the driver does not list it."""
+        return self.index or self.uuid
 
 
 @dataclass

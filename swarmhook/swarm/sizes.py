@@ -29,7 +29,7 @@ def on(report: Report, kind: str) -> Sizes | None:
     if not cards:
         return None
     in_service = [card for card in cards if card.state == "ready"]
-    free = {card.index or card.uuid: _free_slots(card) for card in in_service}
+    free = {card.handle: _free_slots(card) for card in in_service}
     return Sizes(cards[0].slot_mib, [card.slots for card in in_service], free)
 
 

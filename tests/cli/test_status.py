@@ -220,3 +220,22 @@ def test_idleness_from_before_the_monitor_watched_is_unknown(node, wanted, verdi
 def test_a_bad_duration_is_refused(machine):
     result = machine.cli("status", "--idle", "soon")
     assert result.exit_code == 2 and "'soon' is not a duration" in result.stderr
+
+
+def test_idleness_from_before_another_nodes_monitor_watched_is_unknown(machine):
+    holder = Holder("c", "notebook", since=ago(9 * HOUR), idle_seconds=2 * HOUR, idle_at_least=True)
+    reports = {"a": Report([card(0, holders=[holder])])}
+    found = json.loads(status_all(machine, reports, "--idle 3h --json"))
+    assert [each["name"] for each in found["unknown"]] == ["notebook"]
+    assert words(status_all(machine, reports, "--idle 1h"))[1] == "a 0 gpu_t4 2h or more 9h notebook"
+
+
+def test_cards_with_no_index_are_named_by_uuid(machine):
+    cards = [Card("GPU-a", "ready"), Card("GPU-b", "ready")]
+    assert "health unknown for GPUs GPU-a and GPU-b" in status_all(machine, {"a": Report(cards)})
+
+
+def test_an_absurd_report_does_not_stretch_the_rows_of_other_nodes(machine):
+    absurd = Card("GPU-a", "s" * 2000, "i" * 2000, kinds=["k" * 2000] * 50)
+    printed = status_all(machine, {"a": Report([absurd]), "b": Report([card(0)])})
+    assert max(len(line) for line in printed.splitlines() if line.startswith("b ")) < 200

@@ -190,6 +190,12 @@ def test_a_service_whose_card_has_failed_is_not_fine(machine, state, age, reason
     assert (reasons, report["ok"], report["health_unknown"]) == ([reason], reason == "running", unknown)
 
 
+def test_a_card_that_the_driver_no_longer_lists_is_named_by_uuid(machine):
+    card = Card("GPU-1", "failed", holders=[Holder("c", task=HOLDING["ID"])])
+    report, _ = explain(machine, HOLDER, ONE_T4, [HOLDING], reports={"a": Report([card])})
+    assert "'sudo swarmhook cordon GPU-1 --evict'" in report["advice"][0]
+
+
 @pytest.mark.parametrize(
     ("state", "holders", "advice"),
     [

@@ -24,6 +24,7 @@ OTHERS = "(others)"
 
 _PREFIX = "usage-"
 _LARGEST_SUM = 1e18
+_TEXT_LIMIT = 500  # the longest name sets the width of every row
 _UPGRADE = "run the same release of swarmhook on the manager and the node"
 
 
@@ -137,7 +138,7 @@ def parse_answer(data: bytes) -> Totals:
 def _text(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(value)
-    return value
+    return value[:_TEXT_LIMIT]
 
 
 def _number(value: object, most: float = _LARGEST_SUM) -> float:

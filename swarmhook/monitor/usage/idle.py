@@ -9,6 +9,7 @@ import cattrs
 from swarmhook.runtime import files, ids, limits, paths
 from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.shapes import Lease
+from swarmhook.swarm.reports import Card
 
 from .clock import Clock, Instant
 from .lease_watch import key_of
@@ -48,6 +49,15 @@ def by_container(root: str, leases: list[Lease]) -> dict[str, Idle]:
         if streak := record.streaks.get(key_of(lease)):
             found[lease["container"]] = Idle(int(record.sampled - streak.began), streak.at_least)
     return found
+
+
+def fill_in(root: str, leases: list[Lease], cards: list[Card]) -> None:
+    idle_times = by_container(root, leases)
+    for card in cards:
+        for holder in card.holders:
+            if idle_time := idle_times.get(holder.container):
+                holder.idle_seconds = idle_time.seconds
+                holder.idle_at_least = idle_time.at_least
 
 
 def note_sample(root: str, leases: list[Lease], utilisations: Utilisations, now: Instant) -> None:

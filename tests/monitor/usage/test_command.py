@@ -195,6 +195,11 @@ def test_a_broken_answer_is_refused(sums):
         exchange.parse_answer(f'{{"format": 1, "sums": {sums}, "caveats": []}}'.encode())
 
 
+def test_an_absurd_name_from_another_node_is_cut():
+    (name,) = exchange.parse_answer(exchange.encode_answer(Totals({"x" * 10**6: Sum(1)}))).sums
+    assert len(name) == 500
+
+
 def test_too_many_names_keep_the_largest_and_the_total():
     data = exchange.encode_answer(Totals({f"{number:0250}": Sum(number) for number in range(1, 20_001)}))
     sums = exchange.parse_answer(data).sums
