@@ -177,7 +177,7 @@ def _merged(first: Holder, second: Holder) -> Holder:
 
 
 def _users_by_route(card: Card) -> dict[str, int]:
-    users = dict.fromkeys(get_args(access.Route), 0)
+    users = dict.fromkeys(get_args(access.Way), 0)
     if card.memory_used_mib is not None:  # only the driver knows of processes
         users["process"] = 0
     return {**users, **Counter(user.route for user in card.users)}

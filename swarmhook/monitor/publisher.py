@@ -3,9 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from swarmhook.node import survey
-from swarmhook.nvidia import readings
-from swarmhook.nvidia.readings import Readings
+from swarmhook.node import presence, survey
 from swarmhook.runtime import files
 from swarmhook.runtime.errors import Problem, SwarmhookError
 from swarmhook.swarm.reports import Report
@@ -67,9 +65,7 @@ class Measurement:
 def measure(root: str) -> Measurement:
     """The metrics of this moment. It needs no monitor, and writes nothing."""
     node = survey.survey(root)
-    taken = Readings(problem=node.driver_problem)
-    if not node.driver_problem:
-        taken = readings.take(node.settings.driver_root and root + node.settings.driver_root)
+    taken = presence.readings_of(node)
     present = tenants.find(node)
     problems = report.blind_spots(node, taken, present)
     waiting = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from swarmhook.runtime import device_nodes, fastjson, files, ids, leases, limits, recovery, routes, spec
+from swarmhook.runtime import device_nodes, docker_records, files, ids, leases, recovery, routes, spec
 from swarmhook.runtime.errors import Problem, SwarmhookError
 from swarmhook.runtime.requirements import is_legacy_image
 from swarmhook.runtime.shapes import Device, Json, Lease
@@ -14,8 +14,9 @@ from swarmhook.runtime.shapes import Device, Json, Lease
 from .survey import Survey
 from .table import Table
 
+# How a container came by its cards.
 # "image": NVIDIA_VISIBLE_DEVICES, as CUDA images set it. "monitoring": it opted out with SWARMHOOK_UNRESERVED=allow.
-Route = Literal["gpus", "device", "privileged", "image", "monitoring"]
+Way = Literal["gpus", "device", "privileged", "image", "monitoring"]
 
 NEEDS_ROOT = Problem("only root can see the containers that have a GPU with no reservation", "run this with sudo")
 
@@ -23,7 +24,7 @@ NEEDS_ROOT = Problem("only root can see the containers that have a GPU with no r
 @dataclass(frozen=True)
 class Access:
     container: str
-    route: Route
+    way: Way
     gpus: list[str]  # UUIDs, reserved or not
     by_hook: bool  # NVIDIA's hook opened the way, and neither runc nor systemd knows of it
     numbers: list[str]  # of the driver's nodes that runc allowed, as MAJOR:MINOR
@@ -66,16 +67,16 @@ def _access(container: str, document: Json, node: Survey) -> Access | None:
     if not gpus:
         return None
 
-    route: Route
+    way: Way
     if routes.opts_out(env):
-        route = "monitoring"
+        way = "monitoring"
     elif is_privileged:
-        route = "privileged"
+        way = "privileged"
     else:
-        route = _route_by_flags(container, document, env)
+        way = _way_by_flags(container, document, env)
     # A slice also needs capability nodes, which only the hook allows.
     by_hook = not is_privileged and any(device not in allowed for device in from_hook)
-    return Access(container, route, gpus, by_hook, [] if is_privileged else _driver_numbers(document))
+    return Access(container, way, gpus, by_hook, [] if is_privileged else _driver_numbers(document))
 
 
 def _allowed_by_rules(document: Json, table: Table) -> list[Device]:
@@ -110,9 +111,9 @@ def _is_trusted(document: Json) -> bool:
     return "CAP_SYS_ADMIN" in capabilities or routes.UNITS_ANNOTATION in spec.view(document, "annotations")
 
 
-def _route_by_flags(container: str, document: Json, env: dict[str, str]) -> Route:
+def _way_by_flags(container: str, document: Json, env: dict[str, str]) -> Way:
     """NVIDIA's runtime leaves the same spec for each of these, so only Docker's record tells them apart."""
-    flags = _host_config(container, document)
+    flags = docker_records.read(document, container, container, "hostconfig.json")
     requests = flags.get("DeviceRequests") or ()
     if any(request.get("Driver") != "cdi" for request in requests):
         return "gpus"
@@ -121,19 +122,6 @@ def _route_by_flags(container: str, document: Json, env: dict[str, str]) -> Rout
     if requests or names_a_card or flags.get("DeviceCgroupRules") or not asks_by_variable:
         return "device"
     return "image"
-
-
-def _host_config(container: str, document: Json) -> Json:
-    """Docker mounts /etc/hosts and its like from the folder where it keeps this file."""
-    for mount in document.get("mounts") or ():
-        folder = os.path.dirname(str(mount.get("source")))
-        if folder.endswith(f"/containers/{container}"):
-            path = f"{folder}/hostconfig.json"
-            try:
-                return fastjson.parse_object(files.read(path, limits.SPEC), path, "")
-            except SwarmhookError:
-                return {}
-    return {}
 
 
 def _driver_numbers(document: Json) -> list[str]:

@@ -2,19 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
 
 from swarmhook.nvidia.readings import Readings
 from swarmhook.runtime import ids
 from swarmhook.runtime.shapes import Device, Json, Lease
 
 from . import access, processes
-from .access import Access
+from .access import Access, Way
 from .processes import GpuProcess
 from .survey import Survey
-
-# "process": it runs on the card, and no running container's spec explains how.
-Route = access.Route | Literal["process"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Holder:
 class User:
     """A container with no lease on this card, or one process outside any container."""
 
-    route: Route
+    way: Way | None  # None if it runs on the card, and no running container's spec explains how
     container: Identity | None
     memory_used_mib: int | None
     processes: list[GpuProcess]
@@ -125,16 +121,16 @@ class _Card:
         return holders
 
     def users(self, accesses: list[Access], entitled: set[str]) -> list[User]:
-        routes: dict[str, Route] = {each.container: each.route for each in accesses if self._gpu in each.gpus}
+        ways: dict[str, Way | None] = {each.container: each.way for each in accesses if self._gpu in each.gpus}
         outside = []
         for process in self._running or ():
             if process.container:
-                routes.setdefault(process.container, "process")
+                ways.setdefault(process.container, None)
             else:
-                outside.append(User("process", None, process.memory_mib, [process]))
+                outside.append(User(None, None, process.memory_mib, [process]))
         inside = [
-            User(route, self._identity(container), self._memory_of(container), self._processes_of(container))
-            for container, route in routes.items()
+            User(way, self._identity(container), self._memory_of(container), self._processes_of(container))
+            for container, way in ways.items()
             if container not in entitled
         ]
         return [*sorted(inside, key=_name), *outside]

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 _IMAGE_SECONDS = 2
 
 
-def read(spec: Json, own_id: str, container_id: str) -> Json:
+def read(spec: Json, own_id: str, container_id: str, file_name: str = "config.v2.json") -> Json:
     """Docker mounts /etc/hosts and its like from the container's own folder, which shows where all of them are."""
     if not container_id.isalnum():
         return {}
     for mount in spec.get("mounts") or ():
         folder = os.path.dirname(str(mount.get("source")))
         if folder.endswith(f"/containers/{own_id}"):
-            path = f"{os.path.dirname(folder)}/{container_id}/config.v2.json"
+            path = f"{os.path.dirname(folder)}/{container_id}/{file_name}"
             try:
                 return fastjson.parse_object(files.read(path, limits.SPEC), path, "")
             except SwarmhookError:

@@ -60,7 +60,7 @@ def _holder(holder: occupants.Holder) -> Holder:
 
 
 def _user(user: occupants.User) -> User:
-    row = User(user.route, memory_used_mib=user.memory_used_mib)
+    row = User(user.way or "process", memory_used_mib=user.memory_used_mib)
     if user.container:
         row.container = user.container.id
         row.name = user.container.short_name

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from .relay import Reading
 from .reports import Card, Report
 
 
@@ -16,31 +15,14 @@ class Sizes:
         return f"{slots * self.slot_mib / 1024:g} GB"
 
 
-def _cards_by_size(report: Report, kind: str) -> list[Card]:
-    return [card for card in report.cards if kind in card.kinds and card.slot_mib]
-
-
 def _free_slots(card: Card) -> int:
     return max(card.slots - sum(holder.slots for holder in card.holders), 0)
 
 
 def on(report: Report, kind: str) -> Sizes | None:
-    cards = _cards_by_size(report, kind)
+    cards = [card for card in report.cards if kind in card.kinds and card.slot_mib]
     if not cards:
         return None
     in_service = [card for card in cards if card.state == "ready"]
     free = {card.handle: _free_slots(card) for card in in_service}
     return Sizes(cards[0].slot_mib, [card.slots for card in in_service], free)
-
-
-def largest_card(readings: list[Reading], kind: str) -> int | None:
-    """The most slots that one task can ever get. None unless every node with the kind reports sharing it by size."""
-    slots = []
-    for reading in readings:
-        if kind not in reading.node.offers:
-            continue
-        cards = _cards_by_size(reading.report, kind) if reading.report else []
-        if not cards:
-            return None
-        slots += [card.slots for card in cards]
-    return max(slots, default=None)

@@ -46,7 +46,7 @@ def find(machine, held=(), listed=(), on_a=None, cards=CARDS):
 
 
 def routes(found):
-    return {gpu: [user.route for user in present.users] for gpu, present in found.items() if present.users}
+    return {gpu: [user.way or "process" for user in present.users] for gpu, present in found.items() if present.users}
 
 
 @pytest.mark.parametrize(

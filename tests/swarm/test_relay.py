@@ -9,7 +9,7 @@ import time
 import pytest
 
 from swarmhook.engine import client
-from swarmhook.swarm import relay, reports, sizes, state
+from swarmhook.swarm import relay, reports, state
 from swarmhook.swarm.reports import Card, Event, Report
 
 from ..support import api
@@ -142,13 +142,3 @@ def test_an_older_relay_is_replaced_and_a_newer_one_keeps_its_script(
         whose = "theirs" if template["ContainerSpec"]["Command"] == ["theirs"] else "ours"
         assert (template["ContainerSpec"]["Image"], whose) == expected
         assert template["Placement"] == {"Constraints": ["node.id!=id-plain"]}
-
-
-def test_the_largest_card_is_known_only_when_every_node_with_the_kind_has_told(read):
-    def shared(*slots):
-        return Report([Card(f"GPU-{n}", "ready", kinds=["gpu"], slots=n, slot_mib=1024) for n in slots])
-
-    def largest(other):
-        return sizes.largest_card(list(read(cluster({"a": shared(15, 22), "b": other})).values()), "gpu")
-
-    assert [largest(shared(10)), largest(api.NO_REPORT), largest(GOOD)] == [22, None, None]
