@@ -13,17 +13,21 @@
   ansible.builtin.pause:
   when: false
 
+- name: Note whether Docker has something to take up
+  ansible.builtin.set_fact:
+    swarmhook_needs_a_turn: "{{ _has_a_plan and not ansible_check_mode and swarmhook_plan.docker_needs != 'nothing' }}"
+  vars:
+    _has_a_plan: "{{ swarmhook_planned is not skipped }}"
+
 # Each pass of the loop is a whole turn for one node, whatever the play's `serial`.
 - name: Have Docker take up the choices, one node at a time
-  ansible.builtin.include_tasks: turn.yml
-  loop: "{{ ansible_play_batch }}"
+  ansible.builtin.include_tasks: queue.yml
+  loop: >-
+    {{ ansible_play_batch | map('extract', hostvars) | selectattr('swarmhook_needs_a_turn', 'defined')
+       | selectattr('swarmhook_needs_a_turn') | map(attribute='inventory_hostname') | list }}
   loop_control:
     loop_var: swarmhook_turn
-  when:
-    - inventory_hostname == swarmhook_turn
-    - not ansible_check_mode
-    - swarmhook_has_gpus | bool
-    - swarmhook_plan.docker_needs != 'nothing'
+  when: swarmhook_needs_a_turn
 
 - name: Turn on the units
   ansible.builtin.import_tasks: units.yml
