@@ -15,7 +15,7 @@ from ..support import gpus, skips
 from ..support.machine import REPOSITORY
 from . import manager, monitors
 from .conftest import require
-from .host import wait_for
+from .host import CDI_SPEC, wait_for
 from .swarm import Swarm, on_each
 
 ANSIBLE = REPOSITORY / "packaging/ansible"
@@ -51,8 +51,8 @@ class Play:
 class FirstPlays:
     check: Play
     left_by_check: str
-    daemons: list[str]  # before the run
-    since: str  # when the run began
+    drains: list[str]
+    restarted: list[bool]
 
 
 class Fleet(Swarm):
@@ -119,13 +119,20 @@ def first_plays(bare_fleet):
     since = fleet.manager.run("date +%s.%N")
     run = fleet.play()
     assert run.succeeded, run.output
-    return FirstPlays(check, "".join(traces), daemons, since)
+    drains = drains_since(fleet, since)
+    restarted = [now != before for now, before in zip(fleet.daemons(), daemons, strict=True)]
+    fleet.manager.run("docker service rm web")
+    fleet.set_availability(fleet.gpu2, "active")
+    return FirstPlays(check, "".join(traces), drains, restarted)
 
 
 @pytest.fixture
 def fleet(bare_fleet, first_plays):
     """With the role applied."""
-    return bare_fleet
+    yield bare_fleet
+    for node, availability in zip(bare_fleet.nodes, bare_fleet.availabilities(), strict=True):
+        if availability != "active":
+            bare_fleet.set_availability(node, "active")
 
 
 def drains_since(fleet, since):
@@ -146,17 +153,13 @@ def test_a_check_of_bare_nodes_installs_nothing(first_plays):
 
 def test_nodes_are_drained_one_at_a_time_and_given_back_as_they_were(fleet, first_plays):
     assert "serial" not in YAML(typ="safe").load(ANSIBLE / "site.yml")[0]
-    assert drains_since(fleet, first_plays.since) == ["gpu1 drain", "gpu1 active", "gpu2 drain", "gpu2 pause"]
-    restarted = [now != before for now, before in zip(fleet.daemons(), first_plays.daemons, strict=True)]
-    assert restarted == [False, True, True]
+    assert first_plays.drains == ["gpu1 drain", "gpu1 active", "gpu2 drain", "gpu2 pause"]
+    assert first_plays.restarted == [False, True, True]
     # Docker's own shutdown would have killed the task after a second.
-    assert [node.attempt("ls /tmp/left-in-peace").returncode == 0 for node in fleet.nodes] == restarted
-    fleet.manager.run("docker service rm web")
-    fleet.set_availability(fleet.gpu2, "active")
+    assert all(node.attempt("ls /tmp/left-in-peace").stdout for node in (fleet.gpu1, fleet.gpu2))
 
 
 def test_the_fleet_runs_gpu_tasks_and_its_units_are_on(fleet):
-    fleet.set_availability(fleet.gpu2, "active")
     fleet.service("whole", "gpu_t4=1")
     fleet.service("part", "gpu_6gb=1")
     assert fleet.gpu1.gpus_of(fleet.gpu1.wait_for_task("whole")) == [T4.node]
@@ -256,7 +259,6 @@ def test_a_node_that_fails_stays_drained_and_the_next_is_left_alone(fleet):
     assert fleet.availabilities() == ["active", "drain", "active"]
     assert [kinds_of(gpu1), kinds_of(gpu2)] == kinds and fleet.daemons()[2] == daemons[2]
     fleet.wait_until_ready()
-    fleet.set_availability(gpu1, "active")
 
 
 def test_docker_is_not_restarted_under_a_task_that_has_not_left(fleet):
@@ -267,39 +269,9 @@ def test_docker_is_not_restarted_under_a_task_that_has_not_left(fleet):
     stopped = fleet.play("--limit gpu1", choices=["--kind", "gpu_new"], drain_seconds=2)
     assert not stopped.succeeded and re.search(r"stubborn\.1\.\w+ is still running", stopped.output)
     assert gpu1.containers("stubborn") == [task] and "gpu_new" not in kinds_of(gpu1)
+    assert fleet.availabilities() == ["active", "drain", "active"]
     fleet.manager.run("docker service rm stubborn")
     gpu1.run(f"docker kill {task}")
-    fleet.set_availability(gpu1, "active")
-
-
-def test_a_manager_restarts_only_if_it_can_return_and_the_others_are_there(fleet):
-    gpu1, gpu2 = fleet.gpu1, fleet.gpu2
-    roles = "docker node ls --format '{{.ManagerStatus}}'"
-
-    def play():
-        return fleet.play("--limit gpu2", choices=["--counts"])
-
-    fleet.manager.run("docker node promote gpu1 gpu2")
-    wait_for(lambda: fleet.manager.attempt(roles).stdout.count("Reachable") == 2, "three managers")
-    gpu1.stop_docker()
-    wait_for(lambda: "Unreachable" in fleet.manager.attempt(roles).stdout, "a manager to be missed")
-    assert "The manager gpu1 is unreachable" in play().output
-    gpu1.start_docker()
-    wait_for(lambda: fleet.manager.attempt(roles).stdout.count("Reachable") == 2, "three managers")
-    fleet.manager.run("docker node demote gpu1")
-    wait_for(lambda: len(fleet.manager.attempt(roles).stdout.split()) == 2, "two managers")
-
-    fleet.manager.run("docker swarm update --autolock")
-    assert "would wait for its key" in play().output
-    fleet.manager.run("docker swarm update --autolock=false")
-    assert fleet.availabilities() == ["active"] * 3
-
-    # With two managers, the swarm has no leader during the restart.
-    assert play().succeeded
-    assert list(kinds_of(gpu2)) == ["gpu_l4"] and fleet.availabilities() == ["active"] * 3
-    fleet.manager.run("docker node demote gpu2")
-    wait_for(lambda: fleet.manager.attempt(roles).stdout.split() == ["Leader"], "one manager")
-    fleet.wait_until_ready()
 
 
 def test_a_file_that_is_no_package_fails_each_time(fleet):
@@ -356,3 +328,48 @@ def test_the_only_manager_drains_itself_and_the_play_stops_if_a_service_does_not
     stopped = fleet.play("--limit gpu_workers", choices=["--kind", "gpu_new"], return_seconds=16)
     assert not stopped.succeeded and "gpu1 is active again, but old-kind still lacks replicas" in stopped.output
     assert kinds_of(fleet.gpu2) == kinds and fleet.availabilities() == ["active"] * 3
+    boss.run("docker service rm pinned old-kind")
+
+
+def test_a_node_that_could_not_run_a_gpu_task_is_not_given_back(fleet):
+    gpu2 = fleet.gpu2
+    gpu2.run(f"rm {CDI_SPEC}")  # and it has no toolkit
+    failed = fleet.play("--limit gpu2", choices=["--kind", "gpu_broken"])
+    assert not failed.succeeded and "gpu2 failed at 'Stop at a node that could not run GPU tasks'" in failed.output
+    assert fleet.availabilities() == ["active", "active", "drain"]
+    gpu2.plug([L4])
+
+
+# The tests from here on leave the swarm in pieces.
+def test_a_manager_restarts_only_if_it_can_return_and_the_others_are_there(fleet):
+    def roles():
+        return fleet.manager.attempt("docker node ls --format '{{.ManagerStatus}}'").stdout.split()
+
+    def play(kind):
+        return fleet.play("--limit gpu2", choices=["--counts", "--kind", kind])
+
+    fleet.manager.run("docker node promote gpu2")
+    wait_for(lambda: "Reachable" in roles(), "a second manager")
+    fleet.manager.run("docker swarm update --autolock")
+    assert "would wait for its key" in play("gpu_one").output
+    fleet.manager.run("docker swarm update --autolock=false")
+
+    # With two managers, the swarm has no leader during the restart.
+    assert play("gpu_one").succeeded
+    assert list(kinds_of(fleet.gpu2)) == ["gpu_one"] and fleet.availabilities() == ["active"] * 3
+
+    fleet.manager.run("docker node promote gpu1")
+    wait_for(lambda: roles().count("Reachable") == 2, "a third manager")
+    fleet.gpu1.stop_docker()
+    wait_for(lambda: "Unreachable" in roles(), "a manager to be missed")
+    assert "The manager gpu1 is unreachable" in play("gpu_two").output
+    assert list(kinds_of(fleet.gpu2)) == ["gpu_one"] and fleet.availabilities() == ["active"] * 3
+    fleet.gpu1.start_docker()
+    wait_for(lambda: roles().count("Reachable") == 2, "the manager to return")
+
+
+def test_a_node_in_no_swarm_needs_no_manager(fleet):
+    gpu2 = fleet.gpu2
+    gpu2.run("docker swarm leave --force")
+    assert fleet.play("--limit gpu2", manager="gpu2", choices=["--counts", "--kind", "gpu_alone"]).succeeded
+    assert "gpu_alone" in gpu2.run("docker info --format '{{json .GenericResources}}'")

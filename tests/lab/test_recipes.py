@@ -160,6 +160,14 @@ def test_batch_jobs_take_turns_and_leave_nothing(swarm):
     wait_for(lambda: not a.run("docker network ls -q --filter name=mon --filter name=wed"), "the networks to go")
 
 
+def test_an_interrupted_submission_removes_its_job(swarm):
+    a = swarm.manager
+    pid = a.run(f"IMAGE=recipes {RECIPES / 'submit.sh'} cut --resolve-image never </dev/null >/dev/null 2>&1 & echo $!")
+    a.wait_for_task("cut_job")
+    a.run(f"kill {pid}")
+    wait_for(lambda: not a.run("docker stack ls --format '{{.Name}}'") and not a.holders(), "the job to go")
+
+
 def test_a_finished_batch_job_that_is_left_behind_harms_no_task(swarm):
     a = swarm.manager
     deploy(swarm, "batch.yaml", "left")
