@@ -135,7 +135,9 @@ def _variables(container: Container, grants: list[Grant], snapshot: Snapshot, de
     for variable, units in units_by_variable.items():
         names = ids.gpus_of(units)
         if decision.route == "nvidia" and variable in read_by_nvidia:
-            names = injection.names_for_nvidia(names, snapshot)
+            from .handover import names_for_nvidia
+
+            names = names_for_nvidia(names, snapshot)
         else:
             names += filter(ids.is_amd, ids.split_list(container.env.get(variable, "")))
         changes[variable] = ",".join(names)

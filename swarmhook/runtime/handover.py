@@ -62,11 +62,18 @@ def prepare(container: Container, gpus: list[str], snapshot: Snapshot, cdi_probl
             raise SwarmhookError(problem, f"make one with '{cdi.GENERATE}'")
         _annotate(container, settings["cdi_kind"], gpus, settings)
     elif reads_annotations and (settings["hardened"] or would_read_a_bad_spec):
-        _annotate(container, _FRESH_SPEC_KIND, gpus, settings)
+        _annotate(container, _FRESH_SPEC_KIND, names_for_nvidia(gpus, snapshot), settings)
     elif would_read_a_bad_spec:
         raise SwarmhookError(cdi_problem, f"make a new one with '{cdi.GENERATE}'")
     elif settings["hardened"]:
         decision.extra_env = {"XDG_CONFIG_HOME": container.root + paths.TRUSTING_CONFIG_HOME}
+
+
+def names_for_nvidia(gpus: list[str], snapshot: Snapshot) -> list[str]:
+    """On a board with one GPU, the toolkit's csv mode takes no UUID."""
+    mode = snapshot["settings"]["mode"]
+    is_csv = mode == "csv" or (snapshot["is_jetson"] and mode in ("auto", "jit-cdi"))
+    return ["0"] if is_csv and len(snapshot["devices"]) == 1 else gpus
 
 
 def _add_hook(container: Container, settings: RuntimeSettings) -> None:

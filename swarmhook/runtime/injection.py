@@ -79,7 +79,7 @@ def inject(container: Container, gpus: list[str], snapshot: Snapshot) -> Decisio
         else:
             from . import handover
 
-            handover.prepare(container, names_for_nvidia(gpus, snapshot), snapshot, injector.cdi_problem, decision)
+            handover.prepare(container, gpus, snapshot, injector.cdi_problem, decision)
 
     if auxiliary and not keeps_auxiliary:
         decision.warn(f"ignored {', '.join(auxiliary)}, which swarm cannot reserve; set {routes.OPT_OUT}=allow")
@@ -94,10 +94,3 @@ def lacks_uvm(snapshot: Snapshot) -> bool:
     """Jetsons and WSL2 do without it."""
     present = snapshot["cdi"]["control_nodes"]
     return cdi.CONTROL in present and cdi.UVM not in present and not snapshot["is_jetson"]
-
-
-def names_for_nvidia(gpus: list[str], snapshot: Snapshot) -> list[str]:
-    """On a board with one GPU, the toolkit's csv mode takes no UUID."""
-    mode = snapshot["settings"]["mode"]
-    is_csv = mode == "csv" or (snapshot["is_jetson"] and mode in ("auto", "jit-cdi"))
-    return ["0"] if is_csv and len(snapshot["devices"]) == 1 else gpus

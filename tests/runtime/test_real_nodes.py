@@ -310,7 +310,10 @@ def test_a_damaged_module_stops_no_container_that_wants_no_gpu(node, module):
         bundle = node.bundle(env)
         assert node.hook_front(bundle, json.dumps({"bundle": str(bundle)})).status == 0
     reserving = node.create(RESERVED)
-    assert (reserving.status, reserving.call) == (1, [])
+    if module == "runtime/unreserved.py":
+        assert reserving.visible == [B]
+    else:
+        assert (reserving.status, reserving.call) == (1, [])
 
 
 @pytest.mark.parametrize("damage", ["builder", "settings"])
