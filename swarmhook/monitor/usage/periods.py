@@ -27,6 +27,8 @@ def parse_duration(text: str) -> float:
 
 
 def _seconds_in(text: str) -> float | None:
+    if re.fullmatch(r"[0-9. ]+M", text.strip()):
+        raise SwarmhookError(f"{quoted(text)} could mean months or minutes", "write days, as in 90d, or a small m")
     packed = "".join(text.lower().split())
     if not _DURATION.fullmatch(packed):
         return None

@@ -131,6 +131,8 @@ def test_durations_and_dates(bed):
     for text in ("", "2", "h", "-2h", "2 months", "1e3s"):
         with pytest.raises(SwarmhookError, match="is not a duration"):
             periods.parse_duration(text)
+    with pytest.raises(SwarmhookError, match="months or minutes"):
+        periods.parse_moment("3M", NOON)
     moments = {"2026-03": MARCH - HOUR, "2026-03-15 13:00": NOON, "2026-03-15t12:00:00.250000000z": NOON + 0.25}
     assert {text: periods.parse_moment(text, NOON) for text in moments} == moments
 
