@@ -8,7 +8,7 @@ from . import packages, supplies
 from .swarm import Swarm, hosts
 
 # Started first, in this order, so that no worker begins a long file when the others are nearly done.
-LONGEST = ("test_exact_gpus", "test_packages", "test_doctor", "test_soak", "test_main_job", "test_boot")
+LONGEST = ("test_fleet", "test_exact_gpus", "test_packages", "test_doctor", "test_soak", "test_main_job", "test_boot")
 
 
 def _is_in_the_lab(item):
