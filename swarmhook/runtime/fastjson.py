@@ -25,14 +25,25 @@ class _ScannerOptions:
     parse_constant = staticmethod(reject_constant)
 
 
+def _make_scanner() -> Any:
+    try:
+        import _json
+
+        return _json.make_scanner(_ScannerOptions)  # type: ignore[arg-type]
+    except Exception:
+        return None
+
+
+# Made once, since a start on a busy node reads hundreds of leases.
+_scanner = _make_scanner()
+
+
 def loads(data: bytes) -> Any:
     """Raises ValueError or RecursionError."""
     text = data.removeprefix(b"\xef\xbb\xbf").decode()
     try:
-        import _json
-
         stripped = text.strip(" \t\r\n")
-        value, end = _json.make_scanner(_ScannerOptions)(stripped, 0)  # type: ignore[arg-type]
+        value, end = _scanner(stripped, 0)
         if end == len(stripped):
             return value
     except Exception:

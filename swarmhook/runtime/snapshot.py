@@ -31,6 +31,9 @@ def stamp(path: str) -> object:
     if path.endswith(_DEVICE_FOLDERS):
         return [name for name in files.names_in(path) if name.startswith("nvidia")]
     try:
+        # Most sources are absent, and asking costs less than the exception.
+        if not os.access(path, os.F_OK):
+            return None
         if path.endswith(DRIVER_VERSION):
             with open(path, "rb") as file:
                 return file.readline().decode(errors="replace")
