@@ -21,6 +21,7 @@ services:
       update_config:
         parallelism: 1
         order: stop-first  # the new task takes the old one's GPU; start-first would wait for a spare
+        delay: 5s  # with none, swarm can stop the next replica before it notices that this one has failed
         failure_action: rollback
         monitor: 30s
       rollback_config:
