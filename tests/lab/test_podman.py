@@ -8,11 +8,13 @@ from ..support import gpus
 from ..support.machine import REPOSITORY
 from . import images
 from .conftest import require
+from .driver import CONTROL_NODES
 from .host import CDI_SPEC, wait_for
 
 FIRST, SECOND = gpus.t4(0), gpus.t4(1)
 PODMAN = "podman --cgroup-manager systemd --events-backend none --runtime runc"
 OPTIONS = "--network none --pids-limit 0 --ulimit nofile=1024 --ulimit nproc=1024 --stop-timeout 0"
+# It names every control node, since swarmhook adds those that a spec lacks and podman does not.
 SPEC = f"""
 cdiVersion: 0.5.0
 kind: nvidia.com/gpu
@@ -36,6 +38,9 @@ containerEdits:
   env: [DRIVER=550]
   deviceNodes:
     - {{path: /dev/nvidiactl, major: 195, minor: 255}}
+    - {{path: /dev/nvidia-uvm}}
+    - {{path: /dev/nvidia-uvm-tools}}
+    - {{path: /dev/nvidia-modeset}}
   mounts:
     - {{hostPath: /run/deep, containerPath: /opt/a/b, options: [rbind]}}
     - {{hostPath: /run/shallow, containerPath: /opt/a, type: bind, options: [rbind, nosuid]}}
@@ -86,7 +91,7 @@ def test_our_cdi_edits_are_podmans(node, cards, user):
     node.run("ln -s /bin/true /run/bundle/runc; PATH=/run/bundle:$PATH swarmhook-runtime create -b /run/bundle x")
     ours = json.loads(node.read("/run/bundle/config.json"))
     assert cdi_edits(ours) == cdi_edits(theirs)
-    assert len(cdi_edits(ours)["devices"]) == len(cards) + 2
+    assert len(cdi_edits(ours)["devices"]) == len(cards) + len(CONTROL_NODES) + 1
 
 
 def test_the_hooks_d_file_steers_the_hook_after_it(node):
