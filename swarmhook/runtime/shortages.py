@@ -53,7 +53,7 @@ class Shortages:
             message = self._no_replacement(demand)
         else:
             message = self._too_few(demand, len(allocator.free_units(demand)))
-        involved = ids.gpus_of([*demand.named, *demand.pool["slots"]])
+        involved = ids.gpus_of([*demand.named, *self._of_its_kind(demand)])
         out = [self._devices[gpu] for gpu in involved if self._is_out(gpu)]
         if any(map(self._holdings.load, involved)) and not out:
             return SwarmhookError(message, _STOP_A_HOLDER)
@@ -61,6 +61,13 @@ class Shortages:
             fix = _FIXES[out[0]["state"]].format(gpu=out[0]["index"] or out[0]["uuid"])
             return UnknownGpuError(message, f"run this elsewhere, or {fix}")
         return UnknownGpuError(message, "ask for less, or see this node's kinds with 'swarmhook status'")
+
+    def _of_its_kind(self, demand: Demand) -> list[str]:
+        """An excluded card has left daemon.json, but swarm counts it until Docker restarts. Its model gives it away."""
+        pool = demand.pool["slots"]
+        models = {self._devices[gpu]["model"] for gpu in pool}
+        excluded = [gpu for gpu, device in self._devices.items() if device["state"] == "excluded"]
+        return [*pool, *(gpu for gpu in excluded if gpu not in pool and self._devices[gpu]["model"] in models)]
 
     def _is_out(self, gpu: str) -> bool:
         return gpu in self._devices and self._devices[gpu]["state"] != "ready"
@@ -86,7 +93,7 @@ class Shortages:
             if ids.gpu_of(unit) not in self._devices or self._is_out(ids.gpu_of(unit)) or self._holdings.blockers(unit)
         ]
         unit = (lost or demand.named)[0]
-        others = [gpu for gpu in demand.pool["slots"] if gpu != ids.gpu_of(unit)]
+        others = [gpu for gpu in self._of_its_kind(demand) if gpu != ids.gpu_of(unit)]
         problem = f"{demand.variable} names {brief(unit)}, {self._obstacle(unit)}"
         return f"{problem}, and no other GPU of that kind is free{self._causes(others)}"
 
@@ -98,7 +105,7 @@ class Shortages:
         asks = f"{demand.variable} asks for {counted(demand.number, noun)} but this node has {total} of that kind"
         if free < total:
             asks += f" and {free} free"
-        return asks + self._causes(list(pool))
+        return asks + self._causes(self._of_its_kind(demand))
 
     def _no_card_fits(self, demand: Demand, allocator: Allocator) -> str:
         room = allocator.room_by_card(demand)
@@ -107,7 +114,7 @@ class Shortages:
             for gpu, slots in room.items()
         ]
         asks = f"{demand.variable} asks for {_gigabytes(demand.memory_mib)}, which fits on no single card"
-        return f"{asks}: this node has {listed(sizes, 16) or 'nothing'} free{self._causes(list(demand.pool['slots']))}"
+        return f"{asks}: this node has {listed(sizes, 16) or 'nothing'} free{self._causes(self._of_its_kind(demand))}"
 
     def _causes(self, gpus: list[str]) -> str:
         """What keeps these GPUs from being given out, in brackets."""

@@ -46,6 +46,22 @@ def test_a_named_card_that_is_out_is_replaced_and_then_the_reason_is_told(node, 
     assert "0 free" in node.create("DOCKER_RESOURCE_GPU=1").refusal
 
 
+@pytest.mark.parametrize("value", [B, "1"])
+@pytest.mark.parametrize("reason", MISHAPS)
+def test_a_task_whose_card_went_to_another_as_a_replacement_is_told_of_the_card_that_is_out(node, reason, value):
+    node.create("NVIDIA_VISIBLE_DEVICES=all")
+    MISHAPS[reason](node)
+    assert node.create(f"{T4S}={A}").visible == [B]
+    assert reason in node.create(f"{T4S}={value}").refusal
+
+
+def test_an_excluded_card_of_another_model_is_not_blamed(node):
+    node.configure("--exclude", "2")
+    node.create(f"{T4S}=2")
+    refusal = node.create(f"{T4S}=1").refusal
+    assert "excluded" not in refusal and "stop a holder" in refusal
+
+
 def test_a_count_is_told_why_its_cards_are_out_and_gets_one_that_returns(node):
     withdraw(node, paths.CORDONS, L4, "on loan")
     refusal = node.create("DOCKER_RESOURCE_GPU_L4=1").refusal
