@@ -55,21 +55,20 @@ class FirstPlays:
     restarted: list[bool]
 
 
-class Fleet(Swarm):
-    """The hosts of the example inventory, of which manager1 runs Ansible."""
+class Ansible:
+    """It runs on the first node, and reaches all of them over ssh."""
 
     def __init__(self, nodes, deb):
-        super().__init__(nodes)
-        self.deb = deb
-        self.manager1, self.gpu1, self.gpu2 = nodes
-        self.manager1.run("mkdir -p -m 700 ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f /run/key")
-        self.manager1.write("/run/ansible.cfg", _SETTINGS)
+        require("ansible-playbook", "sshd", "ssh", "ssh-keygen")
+        self.deb, self.controller = deb, nodes[0]
+        self.controller.run("mkdir -p -m 700 ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f /run/key")
+        self.controller.write("/run/ansible.cfg", _SETTINGS)
         for number, node in enumerate(nodes, 1):
-            node.write("/run/keys", self.manager1.read("/run/key.pub"))
+            node.write("/run/keys", self.controller.read("/run/key.pub"))
             node.run("mkdir -p /run/sshd; ssh-keygen -q -t ed25519 -N '' -f /run/host")
             node.run(f"touch {monitors.KERNEL_LOG}; systemd-run --unit test-sshd $(command -v sshd) {_SSHD}")
-            self.manager1.run("cat >>/etc/hosts", f"10.77.0.{number} {node.name}\n")
-            self.manager1.run("cat >>~/.ssh/known_hosts", f"{node.name} {node.read('/run/host.pub')}\n")
+            self.controller.run("cat >>/etc/hosts", f"10.77.0.{number} {node.name}\n")
+            self.controller.run("cat >>~/.ssh/known_hosts", f"{node.name} {node.read('/run/host.pub')}\n")
         for node in nodes:
             wait_for(lambda node=node: "listening" in node.run("journalctl --unit test-sshd"), "sshd to listen")
 
@@ -78,9 +77,19 @@ class Fleet(Swarm):
         extra = shlex.quote(json.dumps({f"swarmhook_{name}": value for name, value in variables.items()}))
         command = f"ansible-playbook -i {ANSIBLE}/inventory.yml {playbook} -e {extra} {options}"
         command += " -e ansible_become=false"  # it logs in as root, and nodes have no sudo
-        done = self.manager1.attempt(f"ANSIBLE_CONFIG=/run/ansible.cfg {command} 2>&1", seconds=900)
+        done = self.controller.attempt(f"ANSIBLE_CONFIG=/run/ansible.cfg {command} 2>&1", seconds=900)
         print(done.stdout)
         return Play(done.returncode == 0, done.stdout)
+
+
+class Fleet(Swarm):
+    """The hosts of the example inventory, of which manager1 runs Ansible."""
+
+    def __init__(self, nodes, deb):
+        self.play = Ansible(nodes, deb).play
+        super().__init__(nodes)
+        self.deb = deb
+        self.manager1, self.gpu1, self.gpu2 = nodes
 
     def availabilities(self):
         by_name = {node.name: node.availability for node in manager.view(self).nodes}
@@ -95,7 +104,6 @@ class Fleet(Swarm):
 
 @pytest.fixture(scope="module")
 def bare_fleet(module_lab, deb):
-    require("ansible-playbook", "sshd", "ssh", "ssh-keygen")
     nodes = module_lab.bare(manager1=[], gpu1=[T4], gpu2=[L4])
     nodes[0].remove_driver()
     return Fleet(nodes, deb)
@@ -340,7 +348,14 @@ def test_a_node_that_could_not_run_a_gpu_task_is_not_given_back(fleet):
     gpu2.plug([L4])
 
 
-# The tests from here on leave the swarm in pieces.
+def test_a_node_in_no_swarm_needs_no_manager(lab, deb):
+    (gpu2,) = lab.bare(gpu2=[L4])
+    gpu2.start_docker()
+    assert Ansible([gpu2], deb).play("--limit gpu2", manager="gpu2", choices=["--kind", "gpu_alone"]).succeeded
+    assert "gpu_alone" in gpu2.run("docker info --format '{{json .GenericResources}}'")
+
+
+# This comes last, since it leaves the swarm with three managers.
 def test_a_manager_restarts_only_if_it_can_return_and_the_others_are_there(fleet):
     def roles():
         return fleet.manager.attempt("docker node ls --format '{{.ManagerStatus}}'").stdout.split()
@@ -366,10 +381,3 @@ def test_a_manager_restarts_only_if_it_can_return_and_the_others_are_there(fleet
     assert list(kinds_of(fleet.gpu2)) == ["gpu_one"] and fleet.availabilities() == ["active"] * 3
     fleet.gpu1.start_docker()
     wait_for(lambda: roles().count("Reachable") == 2, "the manager to return")
-
-
-def test_a_node_in_no_swarm_needs_no_manager(fleet):
-    gpu2 = fleet.gpu2
-    gpu2.run("docker swarm leave --force")
-    assert fleet.play("--limit gpu2", manager="gpu2", choices=["--counts", "--kind", "gpu_alone"]).succeeded
-    assert "gpu_alone" in gpu2.run("docker info --format '{{json .GenericResources}}'")
