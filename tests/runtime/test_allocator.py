@@ -131,6 +131,7 @@ ALL = [device(card) for card in CARDS]
         ([Request("X", ["c", "d::1"])], TWO_SHARED, [], ["c", "d::1"]),
         ([Request("X", ["a::0", "b::0"])], {"X": pool("ab")}, ["b"], None),
         ([Request("X", ["gone"])], {}, [], None),
+        ([Request("X", ["a::0"])], {}, [], ["a::0"]),
         (
             [Request("Y", ["c::0"]), Request("X", [], 1)],
             {"Y": pool(["c::0"]), **TWO_SHARED},
@@ -141,6 +142,37 @@ ALL = [device(card) for card in CARDS]
 )
 def test_preferences(requests, pools, taken, expected):
     assert allocate(requests, pools, ALL, held(*taken)) == expected
+
+
+def test_a_long_request_evens_out_the_load():
+    pools = {"X": pool([f"{card}::{slot}" for card in "cd" for slot in range(6)])}
+    units = allocate([Request("X", [], 6)], pools, ALL, held("d::0", "d::1"))
+    assert units == ["c::0", "d::2", "c::1", "c::2", "c::3", "d::3"]
+
+
+def test_a_choice_that_was_taken_back_does_not_count_as_the_containers_own_card():
+    pools = {"X": pool(["c::0", "d::0"]), "Y": pool(["c::0", "a::0"]), "W": pool(["d::1", "b::1", "a::1", "c::2"])}
+    requests = [Request("X", [], 1), Request("Y", [], 2), Request("W", [], 1)]
+    assert allocate(requests, pools, ALL) == ["d::0", "c::0", "a::0", "b::1"]
+
+
+@pytest.mark.parametrize(
+    ("requests", "pools", "reasons"),
+    [
+        ([Request("X", ["a"])], {"X": pool("ab")}, [""]),
+        ([Request("X", [], 2)], {"X": pool("ab")}, ["no other is free"]),
+        ([Request("X", [], 1)], {"X": pool("ab")}, ["the first that are free, since no links set any apart"]),
+        ([Request("X", [], 1)], TWO_SHARED, ["the least loaded"]),
+        ([Request("X", [], 1)], {"X": pool(["a::0"], 6 * GB)}, ["the card that it fills most tightly"]),
+        (
+            [Request("X", [], 1), Request("Y", [], 3)],
+            {"X": pool("ab"), "Y": pool("acd")},
+            ["only these leave enough for its other reservations", "no other is free"],
+        ),
+    ],
+)
+def test_each_choice_says_why(requests, pools, reasons):
+    assert [grant.why for grant in grants(requests, pools, ALL)] == reasons
 
 
 def test_a_named_slot_of_a_size_moves_to_the_card_that_it_fills():

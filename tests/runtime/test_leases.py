@@ -165,6 +165,30 @@ def test_only_a_sweep_deletes_a_dead_lease_and_only_a_corrupt_one_is_logged(tmp_
     assert logged == ([("warning", "", f"dropped the corrupt lease {path}")] if is_corrupt else [])
 
 
+@pytest.mark.parametrize(("since", "shown"), [(-1, 0), (253_402_300_799, 253_402_300_799), (253_402_300_800, 0)])
+def test_a_lease_from_an_impossible_time_still_holds(tmp_path, since, shown):
+    (lease,) = lease_file(tmp_path, since=since)[0].live()
+    assert (lease["units"], lease["since"]) == (["a"], shown)
+
+
+def test_a_lease_from_before_sizes_promises_no_memory(tmp_path):
+    book, path = lease_file(tmp_path)
+    path.write_text(path.read_text().replace(', "memory_mib": 0', ""))
+    assert "memory_mib" not in path.read_text() and [lease["memory_mib"] for lease in book.live()] == [0]
+
+
+def test_neither_an_unfinished_lease_nor_a_pipe_counts(tmp_path):
+    book, path = lease_file(tmp_path)
+    path.rename(f"{path}.7.new")
+    os.mkfifo(path)
+    assert book.live() == []
+
+
+def test_the_book_takes_the_lock_that_the_first_release_takes(tmp_path):
+    with LeaseBook(str(tmp_path)).lock(), pytest.raises(SwarmhookError, match="another swarmhook process"):
+        files.Lock(f"{tmp_path}/run/swarmhook/leases.lock", 0).__enter__()
+
+
 def test_a_lease_whose_bundle_may_not_be_looked_at_counts(tmp_path, monkeypatch):
     book, _ = lease_file(tmp_path)
 
