@@ -47,6 +47,7 @@ class Observation:
     reading: Reading | None = None
     messages: list[Message] = field(default_factory=list)  # in the order of the kernel's log
     rebooted: bool = False
+    reading_may_be_older: bool = False  # than some of the evidence, which it then cannot answer
 
 
 def judge(before: CardHealth, seen: Observation) -> CardHealth:
@@ -54,7 +55,7 @@ def judge(before: CardHealth, seen: Observation) -> CardHealth:
     if seen.rebooted:
         evidence = _after_reset(evidence)
 
-    answered = _answered_by(seen.reading) & evidence.keys()
+    answered = set() if seen.reading_may_be_older else _answered_by(seen.reading) & evidence.keys()
     evidence = {source: text for source, text in evidence.items() if source not in answered}
     was_reset = bool(answered & {"fault", "verdict"})
     if was_reset:

@@ -38,6 +38,8 @@ class HealthWatch:
         # The record is not rewritten for lines that say nothing of a GPU, so we can be further on than it is.
         self._stored_position: Position | None = None
         self._position = Position()
+        # Cards that the log spoke against while the driver was being asked. It may have read them before that.
+        self._accused: set[str] = set()
 
     def update(self, devices: dict[str, Device], readings: Readings, now: int) -> Outcome:
         with record.lock(self._root):
@@ -64,6 +66,7 @@ class HealthWatch:
         reads_log = bool(readings.devices) or any(card["pci"] for card in cards.values())
         messages = self._new_messages(stored, boot, outcome) if reads_log else []
         outcome.news += _xid_news(messages, cards)
+        awaits_driver = readings == Readings()
 
         with withdrawals.editing(self._root, paths.FAILURES) as failures:
             known = _with_adopted(stored.cards, failures)
@@ -72,8 +75,14 @@ class HealthWatch:
                 card = cards.get(uuid)
                 reading = verdicts.reading_of_card(card, readings) if card else None
                 own_messages = [message for message in messages if _concerns(message, card)]
+                if stored == Record() and uuid in failures:
+                    own_messages = []  # with no record the log is read from its start, and old lines prove no mending
                 before = known.get(uuid, CardHealth())
-                after = health.judge(before, Observation(now, reading, own_messages, rebooted))
+                after = health.judge(before, Observation(now, reading, own_messages, rebooted, uuid in self._accused))
+                if not awaits_driver:
+                    self._accused.discard(uuid)
+                elif after.evidence.keys() - before.evidence.keys():
+                    self._accused.add(uuid)
                 outcome.news += _change_news(name_of(card) if card else uuid, before, after)
                 if after != CardHealth():
                     judged[uuid] = after

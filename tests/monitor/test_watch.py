@@ -1,8 +1,10 @@
 """Health from end to end. Each `once` is a new monitor, so all of these also show that a restart forgets nothing."""
 
+import threading
+
 import pytest
 
-from swarmhook.monitor import record, watch
+from swarmhook.monitor import driver, loop, record, watch
 from swarmhook.runtime import files, paths
 from swarmhook.runtime.errors import SwarmhookError
 from tests.support import gpus
@@ -115,6 +117,41 @@ def test_a_damaged_record_puts_no_card_back(watched, damage):
     assert "begun afresh" in watched.once()
     assert watched.states == SECOND_FAILED
     assert list(record.load(watched.root).cards) == [watched.uuids[1]]
+
+
+def test_old_lines_of_the_log_put_no_card_back_when_the_record_is_lost(watched):
+    watched.machine.write("/dev/kmsg", "NVRM: loading NVIDIA UNIX x86_64 Kernel Module  550.54.15\n")
+    for facts in [["1 recovery 1"], []] * 3:
+        watched.machine.set_facts(*facts)
+        watched.once()
+    watched.machine.write(record.PATH, "")
+    watched.once()
+    watched.once()
+    assert watched.states == SECOND_FAILED
+
+
+def test_a_slow_answer_from_before_the_fault_does_not_return_the_card(watched, running, monkeypatch):
+    real_look, has_read, may_answer = driver.look, threading.Event(), threading.Event()
+
+    def slow_look(*arguments):
+        sight = real_look(*arguments)
+        has_read.set()
+        may_answer.wait()
+        return sight
+
+    running.make_pass()
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "look", slow_look)
+        patch.setattr(loop, "_DRIVER_PATIENCE", 0)
+        running.make_pass()
+        has_read.wait()
+        watched.log_xid(1, 154, "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)")
+        running.make_pass()
+    may_answer.set()
+    running.make_pass()
+    assert (watched.states, watched.events) == (SECOND_FAILED, ["xid", "failed"])
+    running.make_pass()  # this answer is newer than the fault
+    assert watched.states == READY
 
 
 def test_the_record_of_a_later_release_is_left_alone(watched):
