@@ -47,6 +47,8 @@ class Publisher:
             files.replace(path, text)
         except SwarmhookError as error:
             fix = "check that its folder exists, and that the unit swarmhook-monitor lists it in ReadWritePaths="
+            if isinstance(error.__cause__, PermissionError):
+                fix = "make root the owner of its folder, since swarmhook-monitor may not write to other users' folders"
             raise SwarmhookError(error.problem.message, fix) from error
 
     def _serve(self) -> bytes | None:

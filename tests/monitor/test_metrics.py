@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from collections import Counter
 
@@ -125,6 +126,19 @@ def test_a_manager_counts_waiting_tasks_by_kind(watched):
 def test_a_textfile_that_cannot_be_written_costs_no_report(watched):
     assert "ReadWritePaths=" in watched.once("--textfile", watched.machine.folder / "absent/a.prom", status=1)
     assert watched.states == ["ready"] * 3
+
+
+def test_a_textfile_in_another_users_folder_is_told_its_own_fix(watched, monkeypatch):
+    textfile = watched.machine.folder / "a.prom"
+    real_open = os.open
+
+    def refusing_open(path, *rest, **more):
+        if str(path).startswith(str(textfile)):
+            raise PermissionError(13, "Permission denied")
+        return real_open(path, *rest, **more)
+
+    monkeypatch.setattr(os, "open", refusing_open)
+    assert "make root the owner of its folder" in watched.run("monitor", "--once", "--textfile", textfile, status=1)
 
 
 def test_the_shipped_rules_and_dashboard_name_only_real_metrics_and_each_rule_is_tested():

@@ -27,7 +27,7 @@ _CLOSING_DELAY = MINUTE
 class Book:
     looked: Instant | None = None
     runs: dict[str, Run] = field(default_factory=dict)  # by their leases' keys
-    counted: list[str] = field(default_factory=list)  # keys of closed runs whose leases' files are still there
+    counted: list[str] = field(default_factory=list)  # keys of closed runs and of twins, while their files last
     spans: list[Span] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
 
@@ -53,7 +53,8 @@ class Book:
             else:
                 run.gone = now.wall
                 has_changed = True
-        self.counted = [key for key in self.counted if key in look.ended or key in look.live]
+        # The next monitor could not tell a twin whose container has ended from a run that nobody has counted.
+        self.counted = sorted(look.twins | {key for key in self.counted if key in look.ended or key in look.live})
         self.looked = now
         return has_changed
 
@@ -86,11 +87,16 @@ class Book:
         return Run(lease, now.wall, now.wall, jumps=1)
 
     def measure(self, devices: Devices) -> bool:
-        """Whether any run was waiting for this. It is done once for each, so later settings change nothing."""
-        unmeasured = [run for run in self.runs.values() if run.portions is None]
-        for run in unmeasured:
-            run.portions = fractions.portions_of(run.lease, devices)
-        return bool(unmeasured)
+        """Whether any run was waiting for this."""
+        has_changed = False
+        for run in self.runs.values():
+            before = run.portions
+            if before is None:
+                run.portions = fractions.portions_of(run.lease, devices)
+            else:
+                run.portions = fractions.improved(before, run.lease, devices)
+            has_changed = has_changed or run.portions != before
+        return has_changed
 
     def sample(self, utilisations: Utilisations, now: Instant, since_the_last: float) -> None:
         for run in self.runs.values():

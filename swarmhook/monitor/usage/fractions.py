@@ -16,7 +16,7 @@ class Portion:
     """What a container holds of one card or MIG slice."""
 
     gpu: str
-    kind: str
+    kind: str  # empty while `cards` is a guess
     cards: float
 
 
@@ -28,8 +28,25 @@ def portions_of(lease: Lease, devices: Devices) -> list[Portion]:
             portions.append(Portion(gpu, "", 1))
             continue
         of_device = 1 if gpu in lease["units"] else _fraction_in_slots(number, lease["memory_mib"], device)
-        portions.append(Portion(gpu, _kind_of(device), of_device * _fraction_of_card(device, devices)))
+        kind = "" if _size_is_unknown(lease, device) else _kind_of(device)
+        portions.append(Portion(gpu, kind, of_device * _fraction_of_card(device, devices)))
     return portions
+
+
+def improved(portions: list[Portion], lease: Lease, devices: Devices) -> list[Portion]:
+    """Only a guess is replaced, so later settings change nothing that was known."""
+    if all(portion.kind for portion in portions):
+        return portions
+    known = {portion.gpu: portion for portion in portions_of(lease, devices) if portion.kind}
+    return [portion if portion.kind else known.get(portion.gpu, portion) for portion in portions]
+
+
+def _size_is_unknown(lease: Lease, device: Device) -> bool:
+    """With the driver silent, a slice can lack its card. With a broken settings file, a card can lack its slots."""
+    if device["uuid"].startswith("MIG-") and not device["parent"]:
+        return True
+    is_shared = device["slots"] > 1 or device["slot_mib"] > 0
+    return device["uuid"] not in lease["units"] and not lease["memory_mib"] and not is_shared
 
 
 def _fraction_in_slots(slots: int, memory_mib: int, device: Device) -> float:

@@ -15,6 +15,7 @@ class Look:
     now: Instant
     live: dict[str, Lease]  # by key
     ended: dict[str, Lease]  # their files stay until the next GPU container starts
+    twins: frozenset[str]  # keys of second leases, for containers that are counted by their first
 
 
 def key_of(lease: Lease) -> str:
@@ -50,7 +51,7 @@ class LeaseWatch:
                 bundles.add(lease["bundle"])
         self._live = live
         self._ended = {key: lease for key, lease in self._filed.items() if key not in live and key not in self._twins}
-        return Look(now, self._live, self._ended)
+        return Look(now, self._live, self._ended, frozenset(self._twins))
 
     def _read_files(self) -> None:
         """Once more after each change, since two changes close together can leave the same stamp."""

@@ -16,7 +16,7 @@ from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.leases import LeaseBook
 
 from ...support.tables import device
-from .support import NOON
+from .support import DEVICES, NOON
 
 TASK = {"com.docker.swarm.service.name": "ml_train", "com.docker.stack.namespace": "ml", "team": "vision"}
 
@@ -71,10 +71,14 @@ def test_a_lease_that_is_lost_and_written_again_counts_once(bed):
     bed.wait(30)
     shutil.rmtree(bed.root + paths.LEASES)
     bed.wait(30)
-    LeaseBook(bed.root).take(str(bed.folder / "bundle1"), "id-of-long", ["GPU-a"])
+    with mock.patch("time.time", lambda: NOON + 1):  # a recovered lease is dated by its container's start
+        LeaseBook(bed.root).take(str(bed.folder / "bundle1"), "id-of-long", ["GPU-a"])
     bed.wait(30)
     bed.finish("long")
     bed.wait(30)
+    assert bed.seconds() == {"long": 90}
+    bed.kill()
+    bed.turn_on()
     assert bed.seconds() == {"long": 90}
 
 
@@ -312,6 +316,23 @@ CARDS = {
 )
 def test_what_a_reservation_counts_as(units, memory_mib, portion):
     assert portions_of({"units": units, "memory_mib": memory_mib}, CARDS) == [portion]
+
+
+@pytest.mark.parametrize(
+    ("unit", "at_first"),
+    [
+        ("MIG-1", {}),
+        ("MIG-1", {"MIG-1": device("MIG-1", kinds=["slice"], model="", memory_mib=None)}),
+        ("GPU-a::1", {"GPU-a": device("GPU-a", slots=0)}),
+        ("GPU-a::1", {"GPU-a": device("GPU-a", kinds=["gpu_t4"], slots=1)}),
+    ],
+)
+def test_a_fraction_that_is_learnt_late_holds_for_the_whole_run_and_is_then_fixed(bed, unit, at_first):
+    bed.start("job", unit)
+    for devices in (at_first, CARDS, {**CARDS, "GPU-a": device("GPU-a", kinds=["other"], slots=2)}):
+        with mock.patch.dict(DEVICES, devices, clear=True):
+            bed.wait(20)
+    assert bed.seconds("kind") == {"slice" if unit == "MIG-1" else "gpu_t4": 15}
 
 
 def test_what_is_kept_of_labels_is_bounded():
