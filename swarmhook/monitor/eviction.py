@@ -72,7 +72,7 @@ def seconds_until_counted(cordoned_since: int) -> int:
 
 
 def stop(root: str, holder: Holder) -> Stopped:
-    """With the signal and the grace period that the container was given."""
+    """With the container's own signal and grace period. Swarm does not give it its service's grace period."""
     import docker
 
     if not holder.is_dockers:
