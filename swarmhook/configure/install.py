@@ -68,6 +68,7 @@ def plan(setup: Setup, inventory: Inventory, flags: Flags, *, is_from_driver: bo
     )
 
     warnings = [*editor.repairs, *notes.about(change), *_config_warnings(new, config_name)]
+    warnings += _kept_shares(change.layout, flags)
     warnings += map(str, possible_gpu_resources(entries, hardware.table.advertised))
     warnings += _check_memory_limits(setup, inventory, new, flags)
     runc = runtimes.low_level_runtime(new, setup.root)
@@ -120,7 +121,7 @@ def _decide(setup: Setup, hardware: Hardware, old: Settings, flags: Flags, entri
     excluded = _excluded(with_new_choices)
     members = layout.group(hardware, old.choices, choices, excluded, exact=flags.exact)
     _check_shares(members, flags)
-    if not flags.exact:
+    if not flags.exact and not flags.share:
         choices = layout.with_shares_following(members, hardware, choices, set(flags.shares))
     kinds = layout.arrange(members, hardware, choices, excluded, exact=flags.exact)
     choices = layout.with_members_recorded(members, kinds, hardware, choices)
@@ -188,6 +189,15 @@ def _check_shares(members: Members, flags: Flags) -> None:
         raise SwarmhookError(
             f"--share names the kind {quoted(unknown[0])}", f"use one of this node's: {', '.join(kinds)}"
         )
+
+
+def _kept_shares(kinds: Layout, flags: Flags) -> list[str]:
+    """A kind's own share beats the node's, and `configure` may have recorded it without being asked."""
+    return [
+        f"{name} keeps its own share, which is {kind.share}; use --share {name}={flags.share} to change it"
+        for name, kind in kinds.items()
+        if flags.share and kind.share != flags.share and name not in flags.shares
+    ]
 
 
 def _check_names(kinds: Layout, hardware: Hardware, foreign: list[str]) -> None:

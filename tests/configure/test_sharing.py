@@ -76,6 +76,22 @@ def test_sharing_follows_the_cards_to_another_kind(machine, form, share, each):
     assert slots(machine) == {"gpu_l4": {L4: 1}, "gpu_t4": {A: 2, B: 2}}
 
 
+@pytest.mark.parametrize("form", ["--counts", "--no-counts"])
+@pytest.mark.parametrize("earlier", ["--share pool=4", "--share pool=5GB"])
+@pytest.mark.parametrize(("share", "of_t4", "of_l4"), [("6GB", 2, 3), ("2", 2, 2)])
+def test_a_share_that_is_given_beats_one_that_would_follow(machine, form, earlier, share, of_t4, of_l4):
+    machine.configure(form, "--kind", "pool", *earlier.split())
+    assert "keeps its own share" not in settle(machine, "--kind", "part", "--share", share)
+    assert slots(machine) == {"part": {A: of_t4, B: of_t4, L4: of_l4}}
+
+
+def test_a_kind_that_keeps_its_own_share_says_so(machine):
+    assert "keeps its own share" not in machine.configure("--share", "2", "--share", "gpu_t4=4").stderr
+    warnings = settle(machine, "--share", "6GB")
+    assert "gpu_t4 keeps its own share, which is 4; use --share gpu_t4=6GB to change it" in warnings
+    assert slots(machine) == {"gpu_l4": {L4: 3}, "gpu_t4": {A: 4, B: 4}}
+
+
 def test_slots_made_by_hand_follow_too(machine):
     advertise(machine, *under("gpu_l4", f"{L4}::0", f"{L4}::1"))
     settle(machine, "--kind", "gpu_l4=big")
