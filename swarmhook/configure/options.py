@@ -132,7 +132,13 @@ def _excluded(flags: Flags, base: list[str], remembered: list[str], selector: "_
         elif not devices and (gone := ids.matching(chosen, remembered)):
             excluded += gone
         else:
-            excluded += [gpu.uuid for gpu in selector.require(chosen, "--exclude")]
+            uuids = [gpu.uuid for gpu in selector.require(chosen, "--exclude")]
+            if flags.exact and chosen.lower() not in selector.hardware.models.values():
+                raise SwarmhookError(
+                    f"with --exact, --exclude {quoted(chosen)} would work only once, since it takes that kind away",
+                    "use " + " ".join(f"--exclude {uuid}" for uuid in uuids),
+                )
+            excluded += uuids
     return list(dict.fromkeys(excluded))
 
 

@@ -73,3 +73,12 @@ def test_a_declaration_holds_after_it_has_renamed_a_kind_or_lost_a_card(machine)
     del machine.cards[1]
     machine.configure(*flags)
     assert machine.resources == under("gpu", A, L4) and B in machine.read(paths.CONFIG)
+
+
+def test_an_exclusion_that_could_not_be_declared_twice_is_refused_the_first_time(machine):
+    advertise(machine, *under("small", A, B), *under("gpu_l4", L4))
+    before = machine.files()
+    error = machine.configure("--exact", "--exclude", "small", status=1).stderr
+    assert f"use --exclude {A} --exclude {B}" in error and machine.files() == before
+    settle(machine, "--exact", "--exclude", "gpu_l4")
+    assert machine.resources == under("small", A, B)
