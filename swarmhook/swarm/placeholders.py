@@ -114,8 +114,11 @@ class _Planner:
             return
         supplies = {supply.kind: supply for supply in report.supplies}
         for kind in sorted({*node.offers, *(placeholder.kind for placeholder in present)}):
-            need = _need(node, supplies[kind]) if kind in supplies else _need_without_supply(node, kind, report)
             of_kind = [placeholder for placeholder in present if placeholder.kind == kind]
+            if kind in supplies:
+                need = _need(node, supplies[kind])
+            else:
+                need = _need_without_supply(node, kind, report, has_placeholders=bool(of_kind))
             if need.withheld or of_kind:
                 self._plan_kind(node, kind, self._wanted(node, kind, need), of_kind, unsafe)
 
@@ -217,11 +220,17 @@ def _need(node: Node, supply: Supply) -> _Need:
     return _Need(withheld=total - for_swarm, spare=spare)
 
 
-def _need_without_supply(node: Node, kind: str, report: Report) -> _Need:
+def _need_without_supply(node: Node, kind: str, report: Report, *, has_placeholders: bool) -> _Need:
     """Either it is not a GPU, or the node's files have dropped the kind and Docker has not been restarted since."""
-    out_of_service = {card.uuid for card in report.cards if card.state != "ready"}
-    units = set(node.offers.get(kind, ()))
-    return _Need(withheld=sum(ids.gpu_of(unit) in out_of_service for unit in units), spare=0)
+    if node.is_counted(kind):
+        # Only a placeholder shows that it counted GPUs. They have gone, unless another kind has gained some.
+        was_renamed = any(supply.in_service > node.total(supply.kind) for supply in report.supplies or ())
+        return _Need(withheld=node.total(kind) if has_placeholders and not was_renamed else 0, spare=0)
+    states = {card.uuid: card.state for card in report.cards}
+    gpus = [ids.gpu_of(unit) for unit in set(node.offers.get(kind, ()))]
+    # A card that the driver no longer lists leaves the report when it leaves the files.
+    withheld = sum(states.get(gpu) != "ready" for gpu in gpus if gpu in states or ids.is_full_uuid(gpu))
+    return _Need(withheld, spare=0)
 
 
 def _sizes(node: Node, kind: str, missing: int, room: int) -> list[int]:

@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from swarmhook.swarm import capacity, placeholders, state
+from swarmhook.swarm import capacity, placeholders, reports, state
 from swarmhook.swarm.reports import Card, Claim, Report, Supply
 
-from ..support import api
+from ..support import api, gpus
 
 WORK = api.service("work", {"gpu": 1})
 
@@ -55,6 +55,27 @@ def test_a_task_that_leased_what_it_never_reserved_is_made_up_for():
 def test_the_last_card_of_a_kind_is_withheld_once_it_is_excluded():
     found = plan([api.node("a", {"gpu": "GPU-1"})], {"a": []}, cards=[Card("GPU-1", "excluded")])
     assert changes(found) == ([1], [])
+
+
+@pytest.mark.parametrize("form", ["--counts", "--no-counts"])
+@pytest.mark.parametrize(("is_gone", "removed"), [(True, []), (False, [1])], ids=["gone", "renamed"])
+def test_a_kind_that_has_left_the_files_stays_withheld_only_if_its_card_has_gone(driver, form, is_gone, removed):
+    t4, l4 = gpus.t4(0), gpus.l4(1)
+    driver.plug([t4, l4])
+    driver.configure(form)
+    if is_gone:
+        driver.plug([t4])
+        driver.configure()
+    else:
+        driver.configure("--kind", "gpu_l4=big")
+    driver.cli("monitor", "--once")
+    report = reports.parse(driver.path(f"{reports.FOLDER}/{reports.FILE_NAME}").read_bytes())
+
+    offers = {"gpu_t4": 1, "gpu_l4": 1} if form == "--counts" else {"gpu_t4": t4.uuid, "gpu_l4": l4.uuid}
+    present = api.placeholder("a", "gpu_l4", 1)
+    task = api.task(present, None, "a", {"gpu_l4": offers["gpu_l4"]})
+    swarm = state.build([api.node("a", {**offers, "gpu_licence": 2})], [present], [task])
+    assert changes(placeholders.plan(swarm, {"id-a": report}, "busybox")) == ([], removed)
 
 
 @pytest.mark.parametrize("supplies", [{}, {"a": None}], ids=["no report", "cannot tell"])
