@@ -114,6 +114,15 @@ class Obstacles:
                 continue
             largest = max(cards.capacities)
             most_free = max(cards.free.values())
+            withdrawn = [card for card in _cards_of(report, kind) if card.state in ("cordoned", "failed")]
+            large_enough = [card for card in withdrawn if card.slots >= number]
+            if number > largest and large_enough:
+                message = (
+                    f"{kind}={number} asks for {cards.gigabytes(number)}, which fits on no card in service: "
+                    f"{listed([describe_state(card) for card in large_enough])}"
+                )
+                yield cause("withheld", message, _fix_for_withheld(node, large_enough))
+                continue
             if number > largest:
                 command = reserve_command(self._service, kind, kind, largest)
                 fix = f"A task's slots lie on one card, and the largest on {node.name} has {largest}: {command}"

@@ -229,6 +229,20 @@ def test_a_request_that_fits_no_single_card(machine, wanted, reason, advice):
     assert ("5 GB on GPU 0 and 6 GB on GPU 1 free" in report["nodes"][0]["message"]) == (reason != "available")
 
 
+@pytest.mark.parametrize(("state", "advice"), [("cordoned", "uncordon 1'"), ("failed", "GPU 1 of a to recover")])
+def test_a_request_that_fits_only_a_card_that_is_out_of_service(machine, state, advice):
+    service, placeholder = api.service("s", {"gpu_1gb": 20}), api.placeholder("a", "gpu_1gb", 22)
+    cards = [
+        Card("GPU-0", "ready", "0", kinds=["gpu_1gb"], slots=15, slot_mib=1024),
+        Card("GPU-1", state, "1", kinds=["gpu_1gb"], slots=22, slot_mib=1024),
+    ]
+    tasks = [api.task(placeholder, None, "a", {"gpu_1gb": 22}), api.task(service, 1)]
+    nodes = [api.node("a", {"gpu_1gb": 37})]
+    report, reasons = explain(machine, service, nodes, tasks, [placeholder], {"a": Report(cards)})
+    assert reasons == ["withheld"] and advice in report["advice"][0]
+    assert "asks for 20 GB, which fits on no card in service: GPU 1" in report["nodes"][0]["message"]
+
+
 def rejected_task():
     return {**api.task(T4, 1, "a", {"gpu_t4": "GPU-1"}, created=1, **REJECTED), "UpdatedAt": "2026-01-01T00:00:09Z"}
 
