@@ -9,9 +9,10 @@ swarmhook_as_json: !unsafe "--format={{json .}}"
 
 swarmhook_configure: "{{ ['swarmhook', 'configure', '--exact'] + swarmhook_choices | map('string') | list }}"
 swarmhook_plan: "{{ swarmhook_planned.stdout | from_json }}"
+swarmhook_wants_restart_flag: "{{ 'add --restart' in swarmhook_written.stderr | default('') }}"
 swarmhook_outlook:
   nothing: Docker needs neither a reload nor a restart.
-  reload: Docker needs a reload, for which the node is not drained.
+  reload: Docker needs a reload, for which the node is not drained unless configure insists on --restart.
   restart: Docker needs a restart, for which the node is drained.
 
 swarmhook_docker: "{{ swarmhook_docker_info.stdout | from_json }}"
