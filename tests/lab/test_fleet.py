@@ -348,6 +348,19 @@ def test_a_node_that_could_not_run_a_gpu_task_is_not_given_back(fleet):
     gpu2.plug([L4])
 
 
+def test_the_hook_is_taken_out_of_a_drained_node(fleet):
+    gpu2 = fleet.gpu2
+    gpu2.install_toolkit()
+    gpu2.run("swarmhook configure --exact --counts --hook --restart")
+    fleet.wait_until_ready()
+    since = fleet.manager.run("date +%s.%N")
+
+    assert fleet.play("--limit gpu2", choices=["--counts"]).succeeded
+    assert drains_since(fleet, since) == ["gpu2 drain", "gpu2 active"]
+    assert gpu2.run("docker info --format '{{.DefaultRuntime}}'") == "swarmhook"
+    assert paths.HOOK_FRONT not in gpu2.read(paths.CONFIG)
+
+
 def test_a_node_in_no_swarm_needs_no_manager(lab, deb):
     (gpu2,) = lab.bare(gpu2=[L4])
     gpu2.start_docker()
