@@ -11,6 +11,8 @@ from .host import wait_for
 from .monitors import UNIT, placeholders, task_states
 from .swarm import on_each
 
+_EVIDENCE = f"docker ps -a; docker service ls; swarmhook status --all; journalctl -u {UNIT} -u docker -n 60"
+
 
 @pytest.fixture(scope="module", params=["", "--counts"], ids=["uuids", "counts"])
 def module_swarm(request):
@@ -27,8 +29,14 @@ def swarm(module_swarm):
     boss, worker = module_swarm.nodes
     boss.run("docker service ls --format '{{.Name}}' | grep -v ^swarmhook- | xargs -r docker service rm")
     worker.set_facts()
-    worker.run("docker rm -f notebook; for gpu in 0 1 2; do swarmhook uncordon $gpu; done")
-    wait_for(lambda: not worker.holders() and not placeholders(boss), "every GPU to be free")
+    worker.run("docker rm -f notebook; for gpu in 0 1 2; do swarmhook uncordon $gpu || exit; done")
+    try:
+        wait_for(lambda: not worker.holders(), "every lease to end")
+        wait_for(lambda: not placeholders(boss), "every placeholder to go")
+    except TimeoutError:
+        for node in module_swarm.nodes:
+            print(node.attempt(_EVIDENCE).stdout)
+        raise
 
 
 def timed(what, condition):
