@@ -1,8 +1,6 @@
 """What the first release stored must open in every later one. Never edit the files in format-1."""
 
 import json
-import shlex
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +9,7 @@ from swarmhook.runtime import paths
 
 from ..support import gpus
 from ..support.machine import NVIDIA_HOOK, NVIDIA_RUNTIME
+from .nodes import install_as_stored
 
 STORED = Path(__file__).with_name("format-1")
 A, B, L4 = gpus.t4(0).uuid, gpus.t4(1).uuid, gpus.l4(2).uuid
@@ -22,21 +21,7 @@ def stored(name):
 
 @pytest.fixture
 def upgraded(driver):
-    """A node that the first release configured, and on which `configure` has not run since."""
-    driver.write(paths.CONFIG, stored("config.toml"))
-    driver.write(paths.DAEMON_JSON, stored("daemon.json"))
-    here = {
-        "/usr/bin/python3": sys.executable,
-        "/usr/bin/runc": str(driver.bin / "runc"),
-        "/usr/lib/swarmhook/swarmhook/": paths.PACKAGE + "/",
-    }
-    for path in (paths.RUNTIME_FRONT, paths.HOOK_FRONT):
-        script = stored(Path(path).name)
-        for theirs, ours in here.items():
-            script = script.replace(f"={theirs}", f"={shlex.quote(ours)}")
-        driver.write(path, script)
-        driver.path(path).chmod(0o755)
-    return driver
+    return install_as_stored(driver, STORED)
 
 
 def test_the_settings_give_the_same_node_and_can_be_removed(upgraded):
