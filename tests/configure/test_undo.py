@@ -21,7 +21,8 @@ def test_undo_steps_back_and_refuses_after_an_edit(machine):
         states.append(machine.files())
 
     machine.edit_config(bottom="# an edit")
-    assert f"{paths.CONFIG} has been edited" in machine.configure("--undo", status=1).stderr
+    error = machine.configure("--undo", status=1).stderr
+    assert f"{paths.CONFIG} has been edited" in error and error.endswith("; revert that edit first, or use --remove\n")
     machine.write(paths.CONFIG, states[-1][paths.CONFIG])
     for expected in reversed(states[:-1]):
         machine.configure("--undo")
@@ -32,7 +33,9 @@ def test_undo_steps_back_and_refuses_after_an_edit(machine):
 def test_undo_keeps_the_script_that_containers_still_call(machine):
     machine.configure()
     machine.write("/var/lib/docker/containers/abc/hostconfig.json", '{"Runtime":"swarmhook"}')
-    assert f"{paths.RUNTIME_FRONT} stays, because containers call it" in machine.configure("--undo").stderr
+    (warning,) = report(machine, "--undo")["warnings"]
+    assert warning.startswith(f"{paths.RUNTIME_FRONT} stays, because containers call it")
+    assert warning.endswith("; those created under it must be re-created after Docker restarts")
     assert list(machine.files()) == [paths.RUNTIME_FRONT]
 
 
@@ -76,9 +79,9 @@ def test_files_that_dockerd_would_reject_are_restored_with_a_warning(machine):
 
 def test_docker_is_compared_with_the_daemon_json_that_an_undo_leaves(docker):
     docker.configure()
-    docker.machine.configure("--share", "2")
     docker.machine.configure("--unreserved", "deny")
-    assert report(docker.machine, "--undo")["docker_needs"] == "restart"
+    docker.machine.configure("--share", "2")
+    assert report(docker.machine, "--undo")["docker_needs"] == "nothing"
     assert report(docker.machine, "--undo")["docker_needs"] == "nothing"
     assert report(docker.machine, "--undo")["docker_needs"] == "restart"
 
