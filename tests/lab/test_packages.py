@@ -20,7 +20,7 @@ from .host import wait_for
 from .packages import build
 from .swarm import Swarm
 
-RTX, T4, L4 = gpus.rtx3080(0), gpus.t4(1), gpus.l4(0)
+T4, L4 = gpus.t4(1), gpus.l4(0)
 UNITS = "/usr/lib/systemd/system/swarmhook-*.service"
 
 
@@ -44,19 +44,16 @@ def wheels(source):
 
 
 def do_the_main_job(lab, install):
-    nodes = lab.bare(a=[RTX], b=[T4, L4])
-    for node in nodes:
-        node.run(install)
-    swarm = Swarm(nodes)
-    a, b = nodes
-    for node in nodes:
-        node.run("swarmhook configure --restart")
-        assert str(REPOSITORY) not in node.read(paths.RUNTIME_FRONT)
+    """test_boot.py has the Debian package do it, on two nodes."""
+    (a,) = lab.bare(a=[T4, L4])
+    a.run(install)
+    swarm = Swarm([a])
+    a.run("swarmhook configure --restart")
+    assert str(REPOSITORY) not in a.read(paths.RUNTIME_FRONT)
+    swarm.wait_until_ready()
     swarm.service("t4", "gpu_t4=1")
-    swarm.service("rtx", "gpu_rtx3080=1")
-    assert b.gpus_of(b.wait_for_task("t4")) == [T4.node]
-    assert a.gpus_of(a.wait_for_task("rtx")) == [RTX.node]
-    assert b.report("doctor")["healthy"]
+    assert a.gpus_of(a.wait_for_task("t4")) == [T4.node]
+    assert a.report("doctor")["healthy"]
 
 
 def test_the_wheel_does_the_main_job(lab, wheels):

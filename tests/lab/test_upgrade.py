@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from swarmhook import __version__
 from swarmhook.runtime import paths
 
 from ..support import gpus, skips
@@ -58,7 +59,7 @@ def test_a_node_of_the_first_release_is_upgraded_under_its_tasks(lab, first_rele
         assert a.report("doctor")["healthy"]
 
     a.run(f"dpkg -i {deb}")
-    assert a.run("dpkg --listfiles swarmhook | grep swarmhook-monitor.service")  # the first release had none
+    assert a.run("swarmhook --version").endswith(f" {__version__}")
     assert a.read(paths.RUNTIME_FRONT) == old_front
     check_the_node()
 
