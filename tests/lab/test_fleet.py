@@ -88,7 +88,6 @@ class Fleet(Swarm):
     def __init__(self, nodes, deb):
         self.play = Ansible(nodes, deb).play
         super().__init__(nodes)
-        self.deb = deb
         self.manager1, self.gpu1, self.gpu2 = nodes
 
     def availabilities(self):
