@@ -2,7 +2,7 @@
 
 from swarmhook.engine import client
 from swarmhook.runtime.shapes import Json
-from swarmhook.swarm import relay, state
+from swarmhook.swarm import managers, relay
 from swarmhook.swarm.relay import Gathered, Reading
 
 from . import output
@@ -10,7 +10,7 @@ from . import output
 
 def gather(root: str) -> Gathered:
     with client.connect(root) as api:
-        state.require_manager(api.info())
+        managers.require_manager(api.info())
         gathered = relay.gather(api)
     if gathered.relay_created:
         output.tell(

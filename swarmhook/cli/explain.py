@@ -6,7 +6,7 @@ import click
 
 from swarmhook.engine import client
 from swarmhook.runtime import events, paths
-from swarmhook.swarm import relay, state
+from swarmhook.swarm import managers, relay, state
 from swarmhook.swarm.causes import REASONS
 from swarmhook.swarm.explain import Explanation, find_service
 from swarmhook.swarm.explain import explain as explain_service
@@ -26,7 +26,7 @@ def explain(service: str, as_json: bool) -> None:
     """Say, node by node, why a task of SERVICE is not running there. Needs a manager."""
     with client.connect() as api:
         info = api.info()
-        state.require_manager(info)
+        managers.require_manager(info)
         swarm = state.fetch(api)
         found = find_service(swarm, service)
         readings = relay.read(api, swarm) if relay.find(swarm) else []

@@ -13,7 +13,7 @@ from swarmhook.stack.check import in_order
 from swarmhook.stack.convert import ConversionError
 from swarmhook.stack.convert import convert as convert_stack
 from swarmhook.stack.model import Finding, StackFile
-from swarmhook.swarm import relay, state
+from swarmhook.swarm import managers, relay, state
 
 from . import options, output
 
@@ -92,7 +92,7 @@ def _folder_of(file: str) -> str:
 def _cluster_if_known() -> fit.Cluster | None:
     try:
         with client.connect() as api:
-            state.require_manager(api.info())
+            managers.require_manager(api.info())
             swarm = state.fetch(api)
             return fit.cluster_of(swarm, relay.read(api, swarm))
     except SwarmhookError as error:
@@ -103,7 +103,9 @@ def _cluster_if_known() -> fit.Cluster | None:
 def _only_kind() -> str:
     fix = "name one with --kind"
     try:
-        kinds = state.fetch_from_manager().gpu_kinds
+        with client.connect() as api:
+            managers.require_manager(api.info())
+            kinds = state.fetch(api).gpu_kinds
     except SwarmhookError as error:
         raise SwarmhookError(f"the cluster's kinds are not known: {error.problem.message}", fix) from None
     if len(kinds) != 1:

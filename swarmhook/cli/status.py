@@ -8,7 +8,7 @@ from swarmhook.engine import client
 from swarmhook.monitor.usage.periods import parse_duration
 from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.shapes import Json
-from swarmhook.swarm import state
+from swarmhook.swarm import managers, state
 from swarmhook.swarm.state import Swarm
 
 from . import every_node, options, output, status_idle, status_json, status_text, status_views
@@ -72,7 +72,7 @@ def _ask_docker(root: str, *, wants_swarm: bool) -> _FromDocker:
             info = api.info()
             if client.is_this_machine(info):
                 found.containers = api.containers(all=True)
-            if wants_swarm and state.is_manager(info):
+            if wants_swarm and managers.is_manager(info):
                 found.swarm = state.fetch(api)
     except SwarmhookError as error:
         found.error = str(error)

@@ -6,7 +6,7 @@ import click
 
 from swarmhook.engine import client
 from swarmhook.runtime.errors import Problem, listed
-from swarmhook.swarm import placeholders, relay, state
+from swarmhook.swarm import managers, placeholders, relay
 from swarmhook.swarm import sync as swarm_sync
 
 from . import output
@@ -30,7 +30,7 @@ def sync(image: str | None, remove: bool) -> None:
     if image == "":
         raise click.BadParameter("the name is empty", param_hint="--image")
     with client.connect() as api:
-        state.require_manager(api.info())
+        managers.require_manager(api.info())
         if remove:
             output.show(_removal_lines(swarm_sync.remove_all(api)))
             return

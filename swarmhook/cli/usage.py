@@ -11,7 +11,7 @@ import click
 from swarmhook.engine import client
 from swarmhook.monitor.usage import periods
 from swarmhook.runtime.errors import SwarmhookError, listed, printable
-from swarmhook.swarm import state
+from swarmhook.swarm import managers
 
 from . import options, output
 
@@ -90,7 +90,7 @@ def _gather(query: "Query", every_node: bool, root: str) -> "Gathered":
     if not every_node:
         return exchange.Gathered({os.uname().nodename: totals.add_up(root, query)})
     with client.connect() as api:
-        state.require_manager(api.info())
+        managers.require_manager(api.info())
         if sys.stderr.isatty():
             output.tell("Asking each node's monitor, which answers at its next pass...")
         return exchange.gather(api, query)

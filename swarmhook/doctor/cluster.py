@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from swarmhook.runtime.errors import Problem
-from swarmhook.swarm import dangers, state
+from swarmhook.swarm import dangers, managers, state
 from swarmhook.swarm.relay import Reading
 from swarmhook.swarm.reports import Report
 from swarmhook.swarm.state import Swarm
@@ -26,7 +26,7 @@ class SharedFinding:
 
 def engine(facts: Facts) -> Iterator[Finding]:
     info = facts.info()
-    if state.is_manager(info):
+    if managers.is_manager(info):
         with facts.docker() as api:
             swarm = state.fetch(api)
         yield from _dangers(swarm)

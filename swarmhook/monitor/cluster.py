@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from swarmhook.engine import client
 from swarmhook.runtime.errors import Problem
 from swarmhook.runtime.ids import names_gpus
-from swarmhook.swarm import capacity, state, sync
+from swarmhook.swarm import capacity, managers, state, sync
 
 from . import docker_gate
 
@@ -22,9 +22,9 @@ def attend(root: str, *, may_sync: bool, count_waiting: bool) -> ClusterView:
         return ClusterView()
     with client.connect(root, local=True) as api:
         info = api.info()
-        if not state.is_manager(info):
+        if not managers.is_manager(info):
             return ClusterView()
-        if may_sync and state.is_leader(api, info):
+        if may_sync and managers.is_leader(api, info):
             outcome = sync.run(api)
             return ClusterView(_waiting_by_kind(outcome.swarm), outcome.changes, outcome.problems)
         return ClusterView(_waiting_by_kind(state.fetch(api)) if count_waiting else None)

@@ -1,11 +1,11 @@
 """The toolkit's config.toml, which holds our settings too."""
 
-import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from swarmhook.formats import text
+from swarmhook.formats.spelling import nearest
 from swarmhook.runtime import files, limits, paths, programs
 from swarmhook.runtime.errors import Problem
 from swarmhook.runtime.shapes import RuntimeSettings
@@ -25,6 +25,7 @@ TABLE = "swarmhook"
 RUNTIME_TABLE = "nvidia-container-runtime"
 HOOK_TABLE = "nvidia-container-runtime-hook"
 HARDENING_KEY = "accept-nvidia-visible-devices-envvar-when-unprivileged"
+_CLOSELY_ALIKE = 0.6  # doctor advises renaming the key, so a loose guess would mislead
 _HAND_WRITTEN_KEYS = ("unreserved", "inject", "counts", "by-model", "exclude", "share", "limit-memory")
 _USUAL_SPEC_DIRS = ["/etc/cdi", "/var/run/cdi"]
 # Of the toolkit's [features], those that change what its runtime puts into a container.
@@ -59,12 +60,8 @@ class Settings:
 
     def unknown_keys(self) -> dict[str, str]:
         """Keys under [swarmhook] that mean nothing, each with the nearest that does, if any is near."""
-        unknown = {}
-        for key in self.data.get(TABLE, {}):
-            if key not in (*OUR_KEYS, OUR_KEY, NVIDIA_KEY):
-                nearest = difflib.get_close_matches(key.lower(), OUR_KEYS, 1)
-                unknown[key] = nearest[0] if nearest else ""
-        return unknown
+        unknown = [key for key in self.data.get(TABLE, {}) if key not in (*OUR_KEYS, OUR_KEY, NVIDIA_KEY)]
+        return {key: nearest(key, OUR_KEYS, alike=_CLOSELY_ALIKE) for key in unknown}
 
 
 def describe_stray(path: KeyPath) -> Problem:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from swarmhook.formats.spelling import nearest
 from swarmhook.runtime.errors import brief, counted, listed, quoted
 from swarmhook.swarm.relay import Reading
 from swarmhook.swarm.reports import Card
-from swarmhook.swarm.state import Swarm, nearest
+from swarmhook.swarm.state import Swarm
 
 from .model import GENERIC_RESOURCES, SPEC, Finding, Service, StackFile
 

@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass
 
+from swarmhook.formats.spelling import nearest
 from swarmhook.runtime.errors import SwarmhookError, counted, quoted
 
 from . import failures, pitfalls
 from .causes import LACK_OF_ROOM, REASONS, Cause, Reason, cause
 from .obstacles import Obstacles, describe_state
 from .reports import Report
-from .state import Node, Service, Swarm, Task, dig, nearest
+from .state import Node, Service, Swarm, Task, dig
 
 _MOST_FIXES = 3
 _NO_ROOM = re.compile(r"no suitable node \(insufficient resources on [0-9]+ nodes?\)")

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from functools import cache, cached_property
 
+from swarmhook.formats.spelling import nearest
 from swarmhook.runtime import ids
 from swarmhook.runtime.errors import listed
 
 from . import constraints, sizes
 from .causes import Cause, cause, reserve_command, update_command
 from .reports import Card, Report
-from .state import MEASURES, Node, Service, Swarm, Task, dig, nearest
+from .state import MEASURES, Node, Service, Swarm, Task, dig
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -114,14 +115,10 @@ class Obstacles:
                 continue
             largest = max(cards.capacities)
             most_free = max(cards.free.values())
-            withdrawn = [card for card in _cards_of(report, kind) if card.state in ("cordoned", "failed")]
-            large_enough = [card for card in withdrawn if card.slots >= number]
-            if number > largest and large_enough:
-                message = (
-                    f"{kind}={number} asks for {cards.gigabytes(number)}, which fits on no card in service: "
-                    f"{listed([describe_state(card) for card in large_enough])}"
-                )
-                yield cause("withheld", message, _fix_for_withheld(node, large_enough))
+            asks = f"{kind}={number} asks for {cards.gigabytes(number)}"
+            if number > largest and (withdrawn := _withdrawn_cards_that_fit(report, kind, number)):
+                message = f"{asks}, which fits on no card in service: {listed(list(map(describe_state, withdrawn)))}"
+                yield cause("withheld", message, _fix_for_withheld(node, withdrawn))
                 continue
             if number > largest:
                 command = reserve_command(self._service, kind, kind, largest)
@@ -134,10 +131,7 @@ class Obstacles:
             else:
                 continue  # it fits, or the node is simply full, which swarm knows too
             free = [f"{cards.gigabytes(slots)} on GPU {index}" for index, slots in cards.free.items() if slots]
-            message = (
-                f"{kind}={number} asks for {cards.gigabytes(number)}, which fits on no single card: "
-                f"it has {listed(free, 16) or 'nothing'} free"
-            )
+            message = f"{asks}, which fits on no single card: it has {listed(free, 16) or 'nothing'} free"
             yield cause("no-single-card", message, fix)
 
     def _other_limits(self, node: Node) -> Iterator[Cause]:
@@ -239,6 +233,10 @@ def _holder_name(task: Task, kind: str) -> str:
 
 def _cards_of(report: Report | None, kind: str) -> list[Card]:
     return [card for card in report.cards if kind in card.kinds] if report else []
+
+
+def _withdrawn_cards_that_fit(report: Report | None, kind: str, slots: int) -> list[Card]:
+    return [card for card in _cards_of(report, kind) if card.state in ("cordoned", "failed") and card.slots >= slots]
 
 
 def describe_state(card: Card) -> str:

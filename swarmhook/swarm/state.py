@@ -1,16 +1,13 @@
 """The swarm as three list calls describe it."""
 
-import difflib
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from swarmhook.engine import client, resources
+from swarmhook.engine import resources
 from swarmhook.engine.resources import Resources
 from swarmhook.runtime import ids
-from swarmhook.runtime.errors import SwarmhookError
 
 if TYPE_CHECKING:
     import docker
@@ -30,7 +27,6 @@ _GPU_COUNT_LABEL = "swarmhook.gpu.count"
 _WAITING_STATES = frozenset(("new", "pending"))
 # Swarm takes a task's resources back once it is past these states.
 _HOLDING_STATES = frozenset(("assigned", "accepted", "preparing", "ready", "starting", "running"))
-_ALIKE = 0.4  # low enough to lead from `gpu` to `gpu_rtx3080`
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -244,37 +240,8 @@ class Swarm:
         return sorted({kind for node in self.nodes for kind in node.offers})
 
 
-def nearest(name: str, candidates: Iterable[str]) -> str:
-    """The likeliest meaning of a misspelt name, or nothing."""
-    by_lower_case = {candidate.lower(): candidate for candidate in candidates if candidate != name}
-    close = difflib.get_close_matches(name.lower(), by_lower_case, 1, _ALIKE)
-    return by_lower_case[close[0]] if close else ""
-
-
-def is_manager(info: client.Info) -> bool:
-    return bool(dig(info, "Swarm", "ControlAvailable"))
-
-
-def is_leader(api: "docker.APIClient", info: client.Info) -> bool:
-    if not is_manager(info):
-        return False
-    return bool(dig(api.inspect_node(info["Swarm"]["NodeID"]), "ManagerStatus", "Leader"))
-
-
-def require_manager(info: client.Info) -> None:
-    if not is_manager(info):
-        where = "a worker" if dig(info, "Swarm", "LocalNodeState") == "active" else "not in a swarm"
-        raise SwarmhookError(f"{info.get('Name')} is {where}", "run this on a manager, or point DOCKER_HOST at one")
-
-
 def fetch(api: "docker.APIClient") -> Swarm:
     return build(api.nodes(), api.services(), api.tasks())  # type: ignore[no-untyped-call]
-
-
-def fetch_from_manager() -> Swarm:
-    with client.connect() as api:
-        require_manager(api.info())
-        return fetch(api)
 
 
 def build(raw_nodes: list[Json], raw_services: list[Json], raw_tasks: list[Json]) -> Swarm:

@@ -134,7 +134,7 @@ def test_only_the_leader_syncs(watched, running, monkeypatch, manager, leader, s
         return cluster.sync.Outcome(["created a placeholder"], [], cluster.state.fetch(api), [])
 
     watched.docker.replies["/info"]["Swarm"]["ControlAvailable"] = manager
-    monkeypatch.setattr(cluster.state, "is_leader", lambda *_: leader)
+    monkeypatch.setattr(cluster.managers, "is_leader", lambda *_: leader)
     monkeypatch.setattr(cluster.sync, "run", sync)
     running.run_once()
     assert (len(runs), running.words) == (syncs, ["created a placeholder"] * syncs)
