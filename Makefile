@@ -30,7 +30,7 @@ bench: $(VENV)/installed
 
 soak: $(VENV)/installed
 	$(BIN)/python -m tests.lab.soak --seconds $(SOAK_SECONDS) --seed $(SEED)
-	$(BIN)/python -m tests.lab.soak --seconds $(SOAK_SECONDS) --seed $(SEED) --counts
+	$(BIN)/python -m tests.lab.soak --seconds $(SOAK_SECONDS) --seed $(SEED) --no-counts
 
 # Hypothesis marks each of its tests, wherever it is.
 fuzz: $(VENV)/installed

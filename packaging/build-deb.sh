@@ -54,7 +54,7 @@ gzip -9n "$work/swarmhook.1"
 install -D -m 644 -t "$tree/usr/share/man/man1" "$work/swarmhook.1.gz"
 
 units=$tree/usr/lib/systemd/system
-install -D -m 644 -t "$units" packaging/*.service
+install -D -m 644 -t "$units" swarmhook/configure/unit_files/*.service
 # The only unit that needs no enabling. It does nothing until `swarmhook configure` has run.
 mkdir "$units/docker.service.wants"
 ln -s ../swarmhook-cdi-wait.service "$units/docker.service.wants"
@@ -63,7 +63,7 @@ install -D -m 644 packaging/tmpfiles.conf "$tree/usr/lib/tmpfiles.d/swarmhook.co
 version=$(packaged -c 'import swarmhook; print(swarmhook.__version__)')
 documents=$tree/usr/share/doc/swarmhook
 mkdir -p "$documents"
-cp -r README.md docs config "$documents"
+cp -r README.md CHANGELOG.md docs config "$documents"
 "$python" packaging/copyright.py "$private" >"$documents/copyright"
 date=$(date --rfc-email --utc --date "@${SOURCE_DATE_EPOCH:-$(date +%s)}")
 sed "s/@VERSION@/$version/g; s/@DATE@/$date/" packaging/debian/changelog | gzip -9n >"$documents/changelog.gz"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import click
 
 from swarmhook import __version__
+from swarmhook.base import paths
 from swarmhook.cli.main import main
-from swarmhook.runtime import paths
 
 FILES = {
     paths.CONFIG: "Settings, shared with NVIDIA's toolkit.",
@@ -15,7 +15,7 @@ FILES = {
     paths.EVENTS: "Reassignments, refusals, cordons and failures.",
     paths.TRACEBACKS: "The details of unexpected errors, for root alone.",
     paths.CORDONS: "The GPUs that a person took out of service.",
-    paths.FAILURES: "The GPUs that the monitor took out of service.",
+    paths.HEALTH: "The GPUs that the monitor took out of service.",
     paths.BACKUPS: "What --undo restores.",
     "/usr/share/doc/swarmhook": "The manual.",
 }
@@ -26,7 +26,8 @@ def roff(text: str) -> str:
 
 
 def commands(group: click.Group, parent: click.Context) -> Iterator[str]:
-    for name, command in group.commands.items():
+    for name in group.list_commands(parent):
+        command = group.get_command(parent, name)
         context = click.Context(command, parent, name)
         if isinstance(command, click.Group):
             yield from commands(command, context)

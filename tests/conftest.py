@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from swarmhook.runtime.programs import STANDARD_FOLDERS
+from swarmhook.base.programs import STANDARD_FOLDERS
 
 from .support import gpus, skips
 from .support.machine import NVIDIA_HOOK, NVIDIA_RUNTIME, Machine

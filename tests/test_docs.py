@@ -6,14 +6,15 @@ import re
 import click
 import pytest
 
+from swarmhook.base import limits
 from swarmhook.cli.main import main
 from swarmhook.configure import labels
 from swarmhook.doctor.checks import CHECKS
 from swarmhook.node import choices
 from swarmhook.nvidia.kinds import model_kind
-from swarmhook.runtime import limits
 from swarmhook.swarm.explain import REASONS
 
+from .jobs.cluster import Cluster
 from .support import api
 from .support.machine import REPOSITORY
 from .support.stacks import count_of
@@ -37,14 +38,15 @@ def code_in(text):
 
 
 def commands(group=main, name="swarmhook"):
-    for word, command in group.commands.items():
+    for word in group.list_commands(None):
+        command = group.get_command(None, word)
         if isinstance(command, click.Group):
             yield from commands(command, f"{name} {word}")
         else:
             yield pytest.param(f"{name} {word}", command, id=f"{name} {word}")
 
 
-@pytest.mark.parametrize(("name", "command"), list(commands()))
+@pytest.mark.parametrize(("name", "command"), [each for each in commands() if " job " not in each.id])
 def test_each_command_has_its_flags_and_no_others(name, command):
     flags = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts) if flag[0] == "-"}
     own = {code.split()[0] for code in code_in(section("commands.md", name)) if code.startswith("--")}
@@ -52,6 +54,15 @@ def test_each_command_has_its_flags_and_no_others(name, command):
         if where == "every command" or name.removeprefix("swarmhook ") in code_in(where):
             own.add(code_in(flag)[0].split()[0])
     assert own == flags
+
+
+def test_the_page_on_jobs_has_each_of_their_commands_and_options():
+    page = (REPOSITORY / "docs/jobs.md").read_text()
+    options = {code.split()[0] for row in rows(section("jobs.md", "Options")) for code in code_in(row[0])}
+    jobs = main.get_command(None, "job").commands
+
+    assert [name for name in jobs if f"job {name}" not in page] == []
+    assert options == {option.opts[-1] for option in jobs["run"].params if option.opts[-1][0] == "-"} - {"--debug"}
 
 
 def test_each_setting_is_described():
@@ -85,13 +96,20 @@ def test_each_guarantee_names_tests_that_exist():
     assert [name for names in named for name in names if f"def {name}(" not in tests] == []
 
 
-def test_each_metric_is_described():
+def test_each_metric_is_described(node):
     described = {name for row in rows(section("monitoring.md", "Metrics")) for name in code_in(row[0])}
     rules_and_panels = [REPOSITORY / "config/prometheus/alerts.yml", REPOSITORY / "config/grafana/dashboard.json"]
     used = {name for path in rules_and_panels for name in re.findall(r"swarmhook_(\w+)", path.read_text())}
-    source = (REPOSITORY / "swarmhook/monitor/metrics.py").read_text()
+    node.configure("--share", "6GB")
+    holder = node.create("DOCKER_RESOURCE_GPU_T4=1")
+    node.set_facts("0 busy 1")
+    with api.serve(node.folder / "docker.sock", nodes=[api.node("a", {"gpu_t4": 1})]):
+        node.cli("monitor", "--once", "--kernel-log", "/dev/null")
+        printed = set(re.findall(r"^swarmhook_(\w+)", node.cli("metrics").stdout, re.M))
+
+    assert holder.status == 0
     assert used <= described
-    assert [name for name in described if name.removesuffix("_total") + '"' not in source] == []
+    assert printed == described
 
 
 def test_the_quoted_messages_exist():
@@ -125,8 +143,15 @@ def test_each_json_field_is_described(node):
         "resolve": [node.bundle("DOCKER_RESOURCE_GPU_L4=1")],
         "stack check": ["-"],
         "slurm gres": [],
+        "job ls": [],
     }
-    cluster = {"nodes": [api.node("a", {"gpu_t4": "GPU-1"})], "services": [service], "tasks": tasks}
+    queued = Cluster()
+    queued.submit("j")
+    cluster = {
+        "nodes": [api.node("a", {"gpu_t4": "GPU-1"})],
+        "services": [service, queued.services["j"]],
+        "tasks": tasks,
+    }
     node.set_facts("0 process 1 100")
     source = "".join(path.read_text() for path in (REPOSITORY / "swarmhook/cli").glob("*.py"))
     with api.serve(node.folder / "docker.sock", **cluster):
@@ -137,7 +162,7 @@ def test_each_json_field_is_described(node):
             described = {word for name in names for word in re.findall(r"\w+", name)}
             assert fields_in(report) <= described, command
             # Some fields appear only with a flag or in a state that this node is not in.
-            assert [field for field in described if f'"{field}"' not in source] == [], command
+            assert [field for field in described - fields_in(report) if f'"{field}"' not in source] == [], command
     assert sorted(re.findall(r'`"([\w-]+)"`', section("json.md", "explain"))) == sorted(REASONS)
 
 

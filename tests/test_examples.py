@@ -3,8 +3,8 @@
 import ast
 import re
 
-from swarmhook.node import choices, settings
-from swarmhook.runtime import paths
+from swarmhook.base import paths
+from swarmhook.node import settings
 
 from .support.machine import NVD, REPOSITORY
 from .tools import demo
@@ -16,18 +16,19 @@ def test_the_demo_ends_with_the_t4s_uuid(capsys):
     demo.main()
     t4 = re.search(r"Tesla T4, (GPU-[\w-]+)", (REPOSITORY / "config/inventories/t4-and-l4.csv").read_text())[1]
     shown = capsys.readouterr().out
-    assert f'+        "gpu_t4={t4}"' in shown and shown.endswith(f"\n{NVD}={t4}\n")
+    assert '+        "gpu_t4=1"' in shown and shown.endswith(f"\n{NVD}={t4}\n")
 
 
 def test_the_example_settings_are_the_defaults_and_serve_a_task(node):
+    defaults = settings.load(str(node.root)).runtime
     node.write(paths.CONFIG, (REPOSITORY / "config/config.toml").read_text())
-    assert settings.load(str(node.root)).choices == choices.Choices()
+    assert settings.load(str(node.root)).runtime == defaults
     assert node.create("DOCKER_RESOURCE_GPU_L4=1").visible == [node.cards[2].uuid]
 
 
 def test_the_mig_inventory_is_advertised_by_profile(machine):
     assert machine.cli("configure", "--gpus-from", REPOSITORY / "config/inventories/mig.txt").exit_code == 0
-    assert [entry.partition("=")[0].removeprefix("gpu_a100_40gb") for entry in machine.resources] == [
+    assert [entry.partition("=")[0].removeprefix("gpu_a100_40gb") for entry in machine.offered] == [
         "_mig_3g_20gb",
         "_mig_1g_5gb",
         "_mig_1g_5gb",

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from swarmhook.base import limits, paths
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.formats import yaml_tree
 from swarmhook.node.choices import KIND_NAME
 from swarmhook.nvidia.kinds import model_kind
-from swarmhook.runtime import limits, paths, spec
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.runtime import spec
 
 from .support import gpus
 from .support.inputs import READERS

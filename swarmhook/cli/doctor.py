@@ -4,17 +4,16 @@ from functools import partial
 
 import click
 
-from swarmhook.doctor import checks, cluster, probe, summary
-from swarmhook.doctor.cluster import SharedFinding
+from swarmhook.base.errors import Problem
+from swarmhook.base.shapes import Json
+from swarmhook.base.words import counted, listed
+from swarmhook.doctor import checks, cluster, probe
 from swarmhook.doctor.facts import Facts
-from swarmhook.doctor.findings import Finding, Status
 from swarmhook.node.survey import survey
-from swarmhook.runtime.errors import counted, listed
-from swarmhook.runtime.shapes import Json
 
 from . import every_node, options, output
 
-_COLOURS: dict[Status, str] = {"ok": "green", "warn": "yellow", "fail": "red", "skip": ""}
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": ""}
 _MOST_NODES = 12
 
 
@@ -36,7 +35,7 @@ def doctor(image: str | None, all_nodes: bool, root: str, as_json: bool) -> None
     sys.exit(0 if _is_healthy(findings) else 1)
 
 
-def _examine_node(root: str, image: str | None, as_json: bool) -> list[Finding]:
+def _examine_node(root: str, image: str | None, as_json: bool) -> list[Problem]:
     facts = Facts(survey(root))
     findings = []
     for finding in _findings(facts, image):
@@ -44,7 +43,7 @@ def _examine_node(root: str, image: str | None, as_json: bool) -> list[Finding]:
         if not as_json:
             output.show(_lines(finding))
 
-    to_send = summary.of_run(facts, findings) if image else None
+    to_send = probe.of_run(facts, findings) if image else None
     if as_json:
         checked = [_json(finding) for finding in findings]
         output.show_json({"healthy": _is_healthy(findings), "checks": checked, "summary": to_send})
@@ -56,59 +55,63 @@ def _examine_node(root: str, image: str | None, as_json: bool) -> list[Finding]:
     return findings
 
 
-def _findings(facts: Facts, image: str | None) -> Iterator[Finding]:
+def _findings(facts: Facts, image: str | None) -> Iterator[Problem]:
     yield from checks.examine(facts)
     if image:
         yield from checks.run_check("probe", partial(probe.probe, image=image), facts)
 
 
-def _examine_all(root: str, as_json: bool) -> list[Finding]:
+def _examine_all(root: str, as_json: bool) -> list[Problem]:
     gathered = every_node.gather(root)
-    readings = cluster.of_interest(gathered.readings)
+    # One that was never configured advertises nothing, though it may have GPUs.
+    of_interest = cluster.of_interest(gathered.readings)
+    readings = of_interest + [
+        each for each in gathered.readings if each.condition == "no-monitor" and not each.node.gpu_kinds
+    ]
     shared = cluster.findings_of_all(gathered.swarm, readings)
-    findings = [each.finding for each in shared]
+    findings = list(shared)
     if as_json:
         output.show_json(
             {
                 "healthy": _is_healthy(findings),
-                "checks": [{**_json(each.finding), "nodes": each.nodes} for each in shared],
+                "checks": [{**_json(finding), "nodes": nodes} for finding, nodes in shared.items()],
                 "nodes": [every_node.json_of(reading) for reading in readings],
                 "relay_created": gathered.relay_created,
             }
         )
         return findings
-    lines = [line for each in shared if each.finding.status != "ok" for line in _lines(each.finding, _where(each))]
+    lines = [line for each in findings if each.level != "ok" for line in _lines(each, _where(shared[each]))]
     heard = sum(reading.condition == "fresh" for reading in readings)
     total = f"{heard} of {counted(len(readings), 'node')} reported: {_tally(findings)}"
     output.show([*lines, "", total] if lines else [total])
     return findings
 
 
-def _where(shared: SharedFinding) -> str:
-    return f"{listed(shared.nodes, _MOST_NODES)}: " if shared.nodes else ""
+def _where(nodes: list[str]) -> str:
+    return f"{listed(nodes, _MOST_NODES)}: " if nodes else ""
 
 
-def _lines(finding: Finding, where: str = "") -> list[str]:
-    lead = f"{finding.status:<5}{finding.check:<11} "
-    lines = output.hanging(lead, where + finding.problem.message, colour=_COLOURS[finding.status])
-    if finding.problem.fix:
-        lines += output.hanging("fix: ".rjust(len(lead)), finding.problem.fix)
+def _lines(finding: Problem, where: str = "") -> list[str]:
+    lead = f"{finding.level:<5}{finding.check:<11} "
+    lines = output.hanging(lead, where + finding.message, colour=_COLOURS[finding.level])
+    if finding.fix:
+        lines += output.hanging("fix: ".rjust(len(lead)), finding.fix)
     return lines
 
 
-def _json(finding: Finding) -> Json:
+def _json(finding: Problem) -> Json:
     return {
         "check": finding.check,
-        "status": finding.status,
-        "message": finding.problem.message,
-        "fix": finding.problem.fix,
+        "status": finding.level,
+        "message": finding.message,
+        "fix": finding.fix,
     }
 
 
-def _is_healthy(findings: list[Finding]) -> bool:
-    return all(finding.status != "fail" for finding in findings)
+def _is_healthy(findings: list[Problem]) -> bool:
+    return all(finding.level != "fail" for finding in findings)
 
 
-def _tally(findings: list[Finding]) -> str:
-    statuses = [finding.status for finding in findings]
+def _tally(findings: list[Problem]) -> str:
+    statuses = [finding.level for finding in findings]
     return f"{counted(statuses.count('fail'), 'failure')}, {counted(statuses.count('warn'), 'warning')}"

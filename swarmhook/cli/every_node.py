@@ -1,16 +1,15 @@
 """What the commands with --all share."""
 
+from swarmhook.base.shapes import Json
 from swarmhook.engine import client
-from swarmhook.runtime.shapes import Json
-from swarmhook.swarm import managers, relay
+from swarmhook.swarm import relay
 from swarmhook.swarm.relay import Gathered, Reading
 
 from . import output
 
 
 def gather(root: str) -> Gathered:
-    with client.connect(root) as api:
-        managers.require_manager(api.info())
+    with client.connect_to_manager(root) as api:
         gathered = relay.gather(api)
     if gathered.relay_created:
         output.tell(
@@ -25,7 +24,7 @@ def json_of(reading: Reading) -> Json:
     return {
         "node": reading.node.name,
         "condition": reading.condition,
-        "age_seconds": reading.age,
+        "age_seconds": reading.report.age if reading.report else None,
         "message": reading.problem.message if reading.problem else "",
         "fix": reading.problem.fix if reading.problem else "",
         "release": reading.report.release if reading.report else "",

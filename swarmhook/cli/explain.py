@@ -1,19 +1,24 @@
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from swarmhook.base import paths
 from swarmhook.engine import client
-from swarmhook.runtime import events, paths
-from swarmhook.swarm import managers, relay, state
-from swarmhook.swarm.causes import REASONS
+from swarmhook.jobs import queue
+from swarmhook.node.look import recent_events
+from swarmhook.node.reports import Report
+from swarmhook.swarm import relay, state
 from swarmhook.swarm.explain import Explanation, find_service
 from swarmhook.swarm.explain import explain as explain_service
+from swarmhook.swarm.placement import REASONS
 from swarmhook.swarm.relay import Reading
-from swarmhook.swarm.reports import Event, Report
 
 from . import options, output
+
+if TYPE_CHECKING:
+    import docker
 
 _RECENT_EVENTS = 50
 _MOST_REJECTIONS = 3
@@ -26,15 +31,42 @@ def explain(service: str, as_json: bool) -> None:
     """Say, node by node, why a task of SERVICE is not running there. Needs a manager."""
     with client.connect() as api:
         info = api.info()
-        managers.require_manager(info)
+        client.require_manager(info)
         swarm = state.fetch(api)
         found = find_service(swarm, service)
+        if found.is_queued and (explanation := _of_a_job(api, found.name)):
+            _show(explanation, [], as_json)
         readings = relay.read(api, swarm) if relay.find(swarm) else []
     reports = relay.fresh_reports(readings)
     if client.is_this_machine(info):
-        reports.setdefault(state.dig(info, "Swarm", "NodeID"), _local_events())
-    explanation = explain_service(swarm, found, reports)
-    unheard = _unheard(explanation, readings)
+        reports.setdefault(client.dig(info, "Swarm", "NodeID"), _local_events())
+    problems = {reading.node.id: reading.problem for reading in readings if reading.problem}
+    explanation = explain_service(swarm, found, reports, problems)
+    _show(explanation, _unheard(explanation, readings), as_json)
+
+
+def _of_a_job(api: "docker.APIClient", name: str) -> Explanation | None:
+    """While a job is admitted, its tasks are explained like any others."""
+    record = queue.find(api, name).record
+    if record.is_active:
+        return None
+    advice = []
+    if record.state == "waiting":
+        seen = queue.view(api)
+        reasons = seen.reasons()
+        place = list(reasons).index(name) + 1 if name in reasons else 1
+        advice.append(
+            f"It is number {place} in the queue: {seen.standstill or reasons.get(name, 'it has just started')}"
+        )
+    elif record.state != "done":
+        advice.append(f"It has ended: {record.note}. Read its output with 'swarmhook job logs {name}'")
+    waiting = record.need.nodes if record.state == "waiting" else 0
+    return Explanation(
+        name, {}, 0, None, waiting, [], [], advice, job=f"a job for {record.need}, and is {record.state}"
+    )
+
+
+def _show(explanation: Explanation, unheard: list[Reading], as_json: bool) -> NoReturn:
     if as_json:
         output.show_json(_json(explanation, unheard))
     else:
@@ -44,8 +76,7 @@ def explain(service: str, as_json: bool) -> None:
 
 def _local_events() -> Report:
     """This node's own warnings can be read without a monitor."""
-    recent = events.recent(paths.root_from_environment(), _RECENT_EVENTS)
-    return Report(events=[Event(each["time"], each["event"], each["container"], each["message"]) for each in recent])
+    return Report(events=recent_events(paths.root_from_environment(), _RECENT_EVENTS))
 
 
 def _unheard(explanation: Explanation, readings: list[Reading]) -> list[Reading]:
@@ -92,8 +123,9 @@ def _lines(explanation: Explanation, unheard: list[Reading]) -> Iterator[str]:
     wants = ", ".join(f"{kind}={number}" for kind, number in explanation.wants.items()) or "no GPU"
     running = explanation.running if explanation.desired is None else f"{explanation.running} of {explanation.desired}"
     heading = f"{explanation.service} reserves {wants}: {running} running, {explanation.waiting} waiting"
-    yield from output.hanging("", heading)
-    yield ""
+    yield from output.hanging("", f"{explanation.service} is {explanation.job}" if explanation.job else heading)
+    if explanation.verdicts:
+        yield ""
     verdicts = sorted(explanation.verdicts, key=lambda verdict: REASONS.index(verdict.cause.reason))
     yield from output.table((verdict.node, verdict.cause.problem.message) for verdict in verdicts)
     if unheard:
@@ -109,5 +141,6 @@ def _lines(explanation: Explanation, unheard: list[Reading]) -> Iterator[str]:
         yield from output.hanging("- ", f"On {rejection.node}, {problem.message}. {problem.fix}")
 
     yield from ("", "What to do")
-    for advice in explanation.advice or ["Nothing: it has what it asked for."]:
+    all_is_well = "Nothing: it has finished." if explanation.has_finished else "Nothing: it has what it asked for."
+    for advice in explanation.advice or [all_is_well]:
         yield from output.hanging("- ", advice)

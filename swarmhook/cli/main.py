@@ -1,21 +1,30 @@
-"""The `swarmhook` command. Each module of this folder that defines a command of its own name adds it."""
+"""The `swarmhook` command. Each command is in the module of its own name, which is loaded when it is wanted."""
 
 import importlib
 import io
-import os
-import pkgutil
 import sys
-import traceback
 from typing import Any
 
 import click
 
 from swarmhook import __version__
-from swarmhook.runtime import paths, tracebacks
-from swarmhook.runtime.errors import SwarmhookError
 
-from . import output
-
+COMMANDS = (
+    "configure",
+    "cordon",
+    "doctor",
+    "explain",
+    "job",
+    "metrics",
+    "monitor",
+    "resolve",
+    "slurm",
+    "stack",
+    "status",
+    "sync",
+    "uncordon",
+    "usage",
+)
 _DEBUG = "swarmhook.debug"
 
 
@@ -36,6 +45,15 @@ def _add_debug_flag(command: click.Command) -> None:
 
 
 class _Commands(click.Group):
+    def list_commands(self, _context: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, _context: click.Context, name: str) -> click.Command | None:
+        if name in COMMANDS and name not in self.commands:
+            self.add_command(getattr(importlib.import_module(f"{__package__}.{name}"), name))
+            _add_debug_flag(self.commands[name])
+        return self.commands.get(name)
+
     def invoke(self, context: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -44,16 +62,22 @@ class _Commands(click.Group):
         except (BrokenPipeError, click.ClickException, click.Abort, click.exceptions.Exit):
             raise  # click knows how to end on these
         except Exception as error:
-            if context.meta.get(_DEBUG):
-                traceback.print_exception(error)
-            output.tell(_describe(error), "error: ")
+            _tell_of(error, with_traceback=bool(context.meta.get(_DEBUG)))
             sys.exit(1)
 
 
-def _describe(error: Exception) -> str:
-    if isinstance(error, (SwarmhookError, OSError)):
-        return str(error)
-    return str(tracebacks.report(paths.root_from_environment(), error))
+def _tell_of(error: Exception, *, with_traceback: bool) -> None:
+    import traceback
+
+    from swarmhook.base import paths, tracebacks
+    from swarmhook.base.errors import SwarmhookError
+
+    from . import output
+
+    if with_traceback:
+        traceback.print_exception(error)
+    is_expected = isinstance(error, (SwarmhookError, OSError))
+    output.tell(str(error if is_expected else tracebacks.report(paths.root_from_environment(), error)), "error: ")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -62,14 +86,4 @@ def main() -> None:
     """NVIDIA GPUs for Docker Swarm."""
 
 
-def _add_commands() -> None:
-    for module in pkgutil.iter_modules([os.path.dirname(__file__)]):
-        if module.name == "main":
-            continue
-        command = getattr(importlib.import_module(f"{__package__}.{module.name}"), module.name, None)
-        if isinstance(command, click.Command):
-            main.add_command(command)
-    _add_debug_flag(main)
-
-
-_add_commands()
+_add_debug_flag(main)

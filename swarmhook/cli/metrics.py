@@ -1,5 +1,7 @@
 import click
 
+from swarmhook.monitor.metrics import measure
+
 from . import options, output
 
 
@@ -10,9 +12,7 @@ def metrics(root: str) -> None:
 
     'swarmhook monitor' publishes the same at each pass, with --textfile or --listen.
     """
-    from swarmhook.monitor import publisher  # prometheus_client would slow every other command's start
-
-    measurement = publisher.measure(root)
-    click.echo(measurement.text, nl=False)
-    for problem in measurement.problems:
+    text, problems = measure(root)
+    click.echo(text, nl=False)
+    for problem in problems:
         output.tell(str(problem), "warning: ")

@@ -1,15 +1,18 @@
 import signal
 import sys
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import click
 
-from swarmhook.monitor.listener import Address, parse_address
+from swarmhook.base import files, ids, paths
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import counted, quoted
+from swarmhook.monitor.loop import Monitor
+from swarmhook.monitor.metrics import Address, Publisher
+from swarmhook.monitor.threads import Log
+from swarmhook.node.reports import STALE_SECONDS, Report
 from swarmhook.nvidia import kernel_log
-from swarmhook.runtime.errors import SwarmhookError, counted
-from swarmhook.swarm.relay import STALE_SECONDS
-from swarmhook.swarm.reports import Report
 
 from . import options, output
 
@@ -17,10 +20,15 @@ PASS_SECONDS = 15
 
 
 def _address(_context: click.Context, _parameter: click.Parameter, text: str | None) -> Address | None:
-    try:
-        return None if text is None else parse_address(text)
-    except SwarmhookError as error:
-        raise click.BadParameter(str(error)) from None
+    if text is None:
+        return None
+    host, colon, digits = text.strip().rpartition(":")
+    port = ids.whole_number(digits)
+    is_bare_ipv6 = ":" in host and not host.startswith("[")
+    if not colon or not port or port > 65535 or is_bare_ipv6:
+        fix = "give HOST:PORT, such as 127.0.0.1:9477 or [::1]:9477, or :9477 for every address of this node"
+        raise click.BadParameter(f"{quoted(text)} is not an address to listen on; {fix}")
+    return host.strip("[]"), port
 
 
 @click.command(short_help="Watch this node's GPUs, and report them to the managers.")
@@ -42,30 +50,33 @@ def monitor(
 ) -> None:
     """Take failing GPUs out of service and put recovered ones back, and write this node's report.
 
-    On the swarm's leader it also does what 'swarmhook sync' does. It never stops a task, and no container waits for it.
-    Turn it on with 'sudo systemctl enable --now swarmhook-monitor'.
+    On the swarm's leader it also does what 'swarmhook sync' does. No container needs it in order to start.
+    'sudo swarmhook configure' turns it on.
     """
-    # prometheus_client would slow every other command's start.
-    from swarmhook.monitor import loop
-    from swarmhook.monitor.publisher import Publisher
-
     if once and listen:
         raise click.UsageError("--once ends before anything could be scraped: use --textfile, or leave --once out")
-    voice = loop.Voice(say=output.tell, warn=lambda problem: output.tell(str(problem), "warning: "))
+    log = Log(root, say=output.tell, warn=lambda problem: output.tell(str(problem), "warning: "))
     with ExitStack() as stack:
         if not once:
-            stack.enter_context(loop.alone(root))
-        publisher = stack.enter_context(closing(Publisher(root, textfile, listen)))
-        watcher = loop.Monitor(root, log_path or root + kernel_log.DEVICE, publisher, voice)
-        stack.callback(watcher.close)
-        if once:
-            watcher.run_once()
-            if watcher.report:
-                output.show([_summary(watcher.report)])
-            sys.exit(1 if watcher.steps.any_failed else 0)
-        signal.signal(signal.SIGTERM, lambda _number, _frame: sys.exit(0))
-        output.tell(f"watching this node's GPUs every {interval} s")
-        watcher.run(interval)
+            _be_the_only_one(root, stack)
+        watcher = Monitor(root, log_path or root + kernel_log.DEVICE, Publisher(root, textfile, listen), log)
+        if not once:
+            signal.signal(signal.SIGTERM, lambda _number, _frame: sys.exit(0))
+            output.tell(f"watching this node's GPUs every {interval} s")
+            watcher.run(interval)
+        watcher.run_once()
+    if watcher.report.latest:
+        output.show([_summary(watcher.report.latest)])
+    sys.exit(1 if log.failed else 0)
+
+
+def _be_the_only_one(root: str, stack: ExitStack) -> None:
+    """Two would count everything twice."""
+    try:
+        stack.enter_context(files.Lock(root + paths.MONITOR_LOCK, seconds=2))
+    except files.LockBusy:
+        fix = "see it with 'systemctl status swarmhook-monitor', or make one pass with 'swarmhook monitor --once'"
+        raise SwarmhookError("a monitor is already running on this node", fix) from None
 
 
 def _summary(report: Report) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import click
 
-from swarmhook.runtime.errors import printable
+from swarmhook.base.words import printable
 
 # A quoted command stays on one line, so that it can be copied.
 _WORD = re.compile(r"(?:(?<!\w)'[^']*'(?!\w)|\S)+")

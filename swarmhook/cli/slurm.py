@@ -3,10 +3,11 @@ import shutil
 
 import click
 
+from swarmhook.base import programs
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import printable, quoted
 from swarmhook.nvidia import nvml
-from swarmhook.runtime import programs
-from swarmhook.runtime.errors import SwarmhookError, printable, quoted
-from swarmhook.slurm import commands
+from swarmhook.slurm import job_gpus
 from swarmhook.slurm.gres import describe
 from swarmhook.slurm.run import prepare
 
@@ -44,8 +45,8 @@ def gres(as_json: bool) -> None:
     inventory = nvml.discover()
     for index, reason in inventory.unreadable.items():
         output.tell(f"GPU {index} is left out, because the driver answered {quoted(reason)}", "warning: ")
-    node = commands.short_host_name()
-    described = describe(inventory, node, commands.installed_version)
+    node = job_gpus.short_host_name()
+    described = describe(inventory, node, job_gpus.installed_version)
     for warning in described.warnings:
         output.tell(str(warning), "warning: ")
     if as_json:

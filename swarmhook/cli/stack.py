@@ -3,17 +3,18 @@ import sys
 
 import click
 
+from swarmhook.base import limits
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import brief, counted, printable
 from swarmhook.engine import client
 from swarmhook.formats import text
-from swarmhook.runtime import limits
-from swarmhook.runtime.errors import SwarmhookError, brief, counted, printable
 from swarmhook.stack import deploying, docker_config, fit
 from swarmhook.stack.check import check as find_gpu_mistakes
 from swarmhook.stack.check import in_order
 from swarmhook.stack.convert import ConversionError
 from swarmhook.stack.convert import convert as convert_stack
 from swarmhook.stack.model import Finding, StackFile
-from swarmhook.swarm import managers, relay, state
+from swarmhook.swarm import relay, state
 
 from . import options, output
 
@@ -91,8 +92,7 @@ def _folder_of(file: str) -> str:
 
 def _cluster_if_known() -> fit.Cluster | None:
     try:
-        with client.connect() as api:
-            managers.require_manager(api.info())
+        with client.connect_to_manager() as api:
             swarm = state.fetch(api)
             return fit.cluster_of(swarm, relay.read(api, swarm))
     except SwarmhookError as error:
@@ -103,9 +103,8 @@ def _cluster_if_known() -> fit.Cluster | None:
 def _only_kind() -> str:
     fix = "name one with --kind"
     try:
-        with client.connect() as api:
-            managers.require_manager(api.info())
-            kinds = state.fetch(api).gpu_kinds
+        with client.connect_to_manager() as api:
+            kinds = state.fetch(api).nvidia_kinds
     except SwarmhookError as error:
         raise SwarmhookError(f"the cluster's kinds are not known: {error.problem.message}", fix) from None
     if len(kinds) != 1:

@@ -1,34 +1,41 @@
 """The JSON of `status`. Its fields are public."""
 
-from swarmhook.doctor import occupancy
-from swarmhook.node.occupants import Occupants
-from swarmhook.node.processes import GpuProcess
-from swarmhook.runtime import events
-from swarmhook.runtime.shapes import Json
-from swarmhook.swarm import capacity, dangers
-from swarmhook.swarm.relay import Reading
-from swarmhook.swarm.reports import Card, Holder, User
+from dataclasses import asdict
+
+from swarmhook.base import events
+from swarmhook.base.errors import Problem
+from swarmhook.base.shapes import Json
+from swarmhook.doctor.cluster import problems_in
+from swarmhook.jobs import queue
+from swarmhook.node.cards import Card, Holder, User
+from swarmhook.node.reports import Event, Report
+from swarmhook.swarm import bookkeeping, capacity
+from swarmhook.swarm.relay import Gathered, Reading
 from swarmhook.swarm.state import Swarm
 
 from . import every_node
-from .status_views import ThisNode
 
 
-def this_node(node: ThisNode) -> Json:
-    return {
-        "gpus": [_local_gpu(card, present) for card, present in zip(node.view.cards, node.occupants, strict=True)],
-        "events": [_event(event) for event in node.events],
-        "problems": [str(problem) for problem in node.problems],
+def of_this_node(report: Report, state: Swarm | None, error: Problem | None) -> Json:
+    node = {
+        "gpus": [_local_gpu(card) for card in report.cards],
+        "events": [_event(event) for event in report.events],
+        "problems": [str(problem) for problem in problems_in(report) if problem.level == "fail"],
     }
+    return {"node": node, "cluster": _swarm(state) if state else None, "error": str(error) if error else None}
 
 
-def other_node(reading: Reading) -> Json:
-    cards = reading.report.cards if reading.report else []
-    failures = [str(finding.problem) for finding in occupancy.withdrawn(cards) if finding.status == "fail"]
+def of_all_nodes(gathered: Gathered, readings: list[Reading]) -> Json:
+    nodes = [_other_node(reading) for reading in readings]
+    return {"nodes": nodes, "cluster": _swarm(gathered.swarm), "relay_created": gathered.relay_created}
+
+
+def _other_node(reading: Reading) -> Json:
+    report = reading.report or Report()
     return {
         **every_node.json_of(reading),
-        "gpus": [{**_gpu(card), "holders": [_holder(holder) for holder in card.holders]} for card in cards],
-        "problems": [*(reading.report.problems if reading.report else ()), *failures],
+        "gpus": [{**_gpu(card), "holders": [_holder(holder) for holder in card.holders]} for card in report.cards],
+        "problems": [str(problem) for problem in problems_in(report, reading.node) if problem.level == "fail"],
     }
 
 
@@ -36,12 +43,10 @@ def timestamp(since: int) -> str:
     return events.timestamp(since) if since else ""
 
 
-def _local_gpu(card: Card, present: Occupants) -> Json:
+def _local_gpu(card: Card) -> Json:
     """Here a holder has an entry for each unit that it holds."""
-    holders = []
-    for holder, leased in zip(card.holders, present.holders, strict=True):
-        holders += [{"unit": unit, **_holder(holder)} for unit in leased.units]
-    processes = None if present.processes is None else [_process(process) for process in present.processes]
+    holders = [{"unit": unit, **_holder(holder)} for holder in card.holders for unit in holder.units]
+    processes = None if card.processes is None else [asdict(process) for process in card.processes]
     return {**_gpu(card), "holders": holders, "processes": processes}
 
 
@@ -54,6 +59,7 @@ def _gpu(card: Card) -> Json:
         "memory_mib": card.memory_mib,
         "kinds": card.kinds,
         "slots": card.slots,
+        "free_slots": card.free_slots,
         "slot_mib": card.slot_mib,
         "excluded": card.state == "excluded",
         "state": card.state,
@@ -75,6 +81,7 @@ def _holder(holder: Holder) -> Json:
         "task": holder.task,
         "since": timestamp(holder.since),
         "slots": holder.slots,
+        "reserved": not holder.is_open,
         "memory_mib": holder.memory_mib or None,
         "memory_used_mib": holder.memory_used_mib,
         "idle_seconds": holder.idle_seconds,
@@ -94,47 +101,16 @@ def _user(user: User) -> Json:
     }
 
 
-def _process(process: GpuProcess) -> Json:
-    return {
-        "pid": process.pid,
-        "container": process.container,
-        "user": process.user,
-        "command": process.command,
-        "memory_used_mib": process.memory_mib,
-    }
+def _event(event: Event) -> Json:
+    return {key: value for key, value in asdict(event).items() if value or key != "name"}
 
 
-def _event(event: dict[str, str]) -> Json:
-    return {key: event[key] for key in ("time", "event", "container", "message", "name") if key in event}
+def _swarm(state: Swarm) -> Json:
+    dangers = [_danger(danger) for danger in bookkeeping.find(state)]
+    return {**capacity.summarize(state), "dangers": dangers, "jobs": queue.count_by_state(state)}
 
 
-def swarm(state: Swarm) -> Json:
-    booked = capacity.summarize(state)
-    return {
-        "kinds": [{"kind": row.kind, "total": row.total, "used": row.used, "free": row.free} for row in booked.kinds],
-        "nodes": [_node_usage(row) for row in booked.nodes],
-        "waiting": [
-            {"task": task.task, "service": task.service, "wants": task.wants, "message": task.message}
-            for task in booked.waiting
-        ],
-        "double_booked": [{"node": each.node, "gpu": each.gpu, "tasks": each.tasks} for each in booked.double_booked],
-        "withheld": [{"node": each.node, "kind": each.kind, "units": each.units} for each in booked.withheld],
-        "dangers": [_danger(danger) for danger in dangers.find(state)],
-    }
-
-
-def _node_usage(row: capacity.NodeUsage) -> Json:
-    return {
-        "node": row.node,
-        "state": row.state,
-        "kind": row.kind,
-        "total": row.total,
-        "used": row.used,
-        "free": row.free,
-    }
-
-
-def _danger(danger: dangers.Danger) -> Json:
+def _danger(danger: bookkeeping.Danger) -> Json:
     return {
         "cause": danger.cause,
         "node": danger.node,

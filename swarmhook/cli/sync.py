@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import click
 
+from swarmhook.base.errors import Problem
+from swarmhook.base.words import listed, nodes_by_message
 from swarmhook.engine import client
-from swarmhook.runtime.errors import Problem, listed
-from swarmhook.swarm import managers, placeholders, relay
+from swarmhook.swarm import placeholders, relay
 from swarmhook.swarm import sync as swarm_sync
 
 from . import output
@@ -29,8 +30,7 @@ def sync(image: str | None, remove: bool) -> None:
         image = image.strip()
     if image == "":
         raise click.BadParameter("the name is empty", param_hint="--image")
-    with client.connect() as api:
-        managers.require_manager(api.info())
+    with client.connect_to_manager() as api:
         if remove:
             output.show(_removal_lines(swarm_sync.remove_all(api)))
             return
@@ -73,9 +73,6 @@ def _lines(outcome: swarm_sync.Outcome) -> Iterator[str]:
 
 def _unheard(outcome: swarm_sync.Outcome) -> Iterator[Problem]:
     """One problem for all the GPU nodes that have it."""
-    nodes_by_problem: dict[Problem, list[str]] = {}
-    for reading in outcome.readings:
-        if reading.problem and reading.node.gpu_kinds:
-            nodes_by_problem.setdefault(reading.problem, []).append(reading.node.name)
-    for problem, nodes in nodes_by_problem.items():
+    unheard = [(each.node.name, each.problem) for each in outcome.readings if each.problem and each.node.gpu_kinds]
+    for problem, nodes in nodes_by_message(unheard).items():
         yield Problem(f"nothing was changed for {listed(nodes)}: {problem.message}", problem.fix)

@@ -1,7 +1,8 @@
 import click
 
-from swarmhook.monitor import cordons, eviction, tenants
-from swarmhook.monitor.watch import name_of
+from swarmhook.node import cordons
+from swarmhook.node.look import look
+from swarmhook.swarm import eviction
 
 from . import options, output
 from .cordon import say, say_reason, who_holds
@@ -13,19 +14,20 @@ from .cordon import say, say_reason, who_holds
 def uncordon(gpu: str, root: str) -> None:
     """Lift the cordon on GPU, and clear its failure.
 
-    GPU is an index or a UUID, or the start of one. A card brings its MIG slices with it.
+    GPU is an index, a UUID or the start of one, or a device's name. A card brings its MIG slices with it.
     """
-    before = cordons.look(root)
+    before = cordons.quick_survey(root)
     if absent := cordons.absent_but_withdrawn(before, gpu):
         cordons.uncordon(before, absent)
         say(f"Forgot that {absent} was out of service. It is no longer in this node.")
         return
 
-    uuid = cordons.find(before, gpu)["uuid"]
+    uuid = cordons.find(before, gpu).uuid
     done = cordons.uncordon(before, uuid)
-    node = cordons.look_again(before)
-    device = node.table.devices[uuid]
-    name = name_of(device)
+    report = look(before.again())
+    cards = {each.uuid: each for each in report.cards}
+    card = cards[uuid]
+    name = card.name
 
     if done.cordons:
         say(f"Lifted the cordon on {name}.")
@@ -37,14 +39,13 @@ def uncordon(gpu: str, root: str) -> None:
     if not (done.cordons or done.failure):
         say(f"{name} had no cordon or failure of its own, so nothing changed.")
 
-    card = node.table.devices.get(device["parent"])
-    if device["state"] in ("ready", "partitioned"):
+    whole = cards.get(card.parent) if card.parent else None
+    if card.state in ("ready", "partitioned"):
         say("It is in service.")
-    elif card and card["state"] in ("cordoned", "failed"):
-        say(f"It stays out, because its card is {card['state']}. Run 'sudo swarmhook uncordon {card['index']}'.")
+    elif whole and whole.state in ("cordoned", "failed"):
+        say(f"It stays out, because its card is {whole.state}. Run 'sudo swarmhook uncordon {whole.index}'.")
     else:
-        say(f"It stays out, because {device['reason']}.")
-    say(who_holds(eviction.holders_of(node, tenants.find(node), uuid)))
-
-    if done.failure and (evidence := cordons.standing_evidence(node, device)):
-        output.tell(f"the monitor will take it out again, because {evidence}", "warning: ")
+        say(f"It stays out, because {card.reason}.")
+    say(who_holds(eviction.holders_of(report, card)))
+    if done.failure and card.unheeded_fault:
+        output.tell(f"the monitor will take it out again, because {card.unheeded_fault}", "warning: ")

@@ -1,20 +1,18 @@
 """One record per change, of each file before and after, from which `--undo` works."""
 
-import base64
-import json
 import os
 import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from swarmhook.runtime import files, limits, paths
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.base import files, limits, paths
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.formats import store
 
 from . import writer
-from .plan import LARGEST_FILE, Change
+from .plan import Change, content_of
 
-FORMAT = 1
 KEPT = 20
 
 
@@ -22,6 +20,15 @@ KEPT = 20
 class Backup:
     file: str
     changes: list[Change]
+
+
+@dataclass(frozen=True)
+class _Record:
+    files: list[Change]
+    time: float = 0
+
+
+_FORMAT = store.Format(_Record, fix="delete it to reach the one before")
 
 
 def write_with_backup(root: str, changes: list[Change]) -> Backup:
@@ -33,7 +40,7 @@ def write_with_backup(root: str, changes: list[Change]) -> Backup:
         writer.write(root, changes)
     except SwarmhookError:
         # The record stays if the writer could not put back a file that it had already changed.
-        if not any(files.read_if_present(root + change.path, LARGEST_FILE) == change.after for change in changes):
+        if not any(content_of(root + change.path) == change.after for change in changes):
             files.remove(backup.file)
         raise
     for old in [*earlier, backup.file][:-KEPT]:
@@ -58,15 +65,11 @@ def _records(root: str) -> list[str]:
 
 
 def _store(backup: Backup) -> None:
-    entries = [
-        {"path": change.path, "before": _encoded(change.before), "after": _encoded(change.after)}
-        for change in backup.changes
-    ]
-    record = json.dumps({"format": FORMAT, "time": time.time(), "files": entries})
+    record = _FORMAT.encode(_Record(backup.changes, time.time()))
     try:
         # daemon.json can hold proxy passwords.
         files.make_folder(os.path.dirname(backup.file), 0o700)
-        writer.stage(backup.file, record.encode(), 0o600)
+        writer.stage(backup.file, record, 0o600)
         os.replace(writer.staged_name(backup.file), backup.file)
         files.sync_folder_of(backup.file)
     except OSError as error:
@@ -76,20 +79,4 @@ def _store(backup: Backup) -> None:
 
 
 def _load(path: str) -> Backup:
-    try:
-        record = json.loads(files.read(path, limits.SPEC))
-        if record["format"] > FORMAT:
-            raise SwarmhookError(f"{path} was written by a newer swarmhook", "undo it with that version")
-        entries = record["files"]
-        changes = [Change(str(entry["path"]), _decoded(entry["before"]), _decoded(entry["after"])) for entry in entries]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise SwarmhookError(f"the backup {path} is damaged", "delete it to reach the one before") from None
-    return Backup(path, changes)
-
-
-def _encoded(content: bytes | None) -> str | None:
-    return None if content is None else base64.b64encode(content).decode()
-
-
-def _decoded(value: str | None) -> bytes | None:
-    return None if value is None else base64.b64decode(value, validate=True)
+    return Backup(path, _FORMAT.decode(files.read(path, limits.SPEC), f"the backup {path}").files)

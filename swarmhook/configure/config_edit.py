@@ -5,12 +5,12 @@ from typing import Any
 
 import tomlkit
 
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.formats import text
 from swarmhook.node import settings, toml_values
 from swarmhook.node.choices import Choices, stored
 from swarmhook.node.settings import TABLE
 from swarmhook.node.toml_values import NVIDIA_KEY, OUR_KEY, variables_in
-from swarmhook.runtime.errors import SwarmhookError
 
 
 class ConfigEditor:
@@ -70,6 +70,11 @@ class ConfigEditor:
         if not set(variables) <= set(present):
             names = list(dict.fromkeys([*present, *variables]))
             self.set((key,), names if isinstance(self.get(key), list) else ",".join(names))
+
+    def remove_variables(self, variables: list[str]) -> None:
+        present = variables_in(self.get(OUR_KEY) or "")
+        if not set(variables).isdisjoint(present):
+            self.set((OUR_KEY,), ",".join(name for name in present if name not in variables) or None)
 
     def remember(self, new: Choices, old: Choices | None) -> None:
         """Writes the keys that differ from `old`, so that the others stay as they were typed. With None, writes all."""

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from swarmhook.runtime import device_nodes, ids, paths, programs, routes, runc_args
-from swarmhook.runtime.shapes import RuntimeSettings
+from swarmhook.base import ids, paths, programs
+from swarmhook.base.shapes import RuntimeSettings
+from swarmhook.runtime import device_nodes, toolkit, wrapper
 
 _TEMPLATES = {paths.RUNTIME_FRONT: "runtime_front.sh", paths.HOOK_FRONT: "hook_front.sh"}
 _UUID_VALUES = ("=GPU-", "=MIG-")
@@ -27,12 +28,12 @@ def _mentions(settings: RuntimeSettings) -> list[str]:
         *_reserving_mentions(settings),
         ids.VARIABLE_PREFIX,
         *_UUID_VALUES,
-        routes.VISIBLE_DEVICES,
+        toolkit.VISIBLE_DEVICES,
         '"CUDA_VERSION=',
-        os.path.basename(routes.DEVICE_MOUNTS),
+        os.path.basename(toolkit.DEVICE_MOUNTS),
         *settings["annotation_prefixes"],
     ]
-    if settings["unreserved"] == "deny-all":
+    if settings["unreserved"] == "deny-all" or settings["has_open_cards"]:
         mentions += ['"/dev/nvidia', f'"major":{device_nodes.NVIDIA_MAJOR}']
     return mentions
 
@@ -54,12 +55,13 @@ def render(path: str, settings: RuntimeSettings, runc: str, python: str = "", la
         "MENTIONS": " ".join(f"-e {shlex.quote(mention)}" for mention in _mentions(settings)),
         "RESERVING_MENTIONS": "|".join(f"*{shlex.quote(mention)}*" for mention in _reserving_mentions(settings)),
         "RESERVATION": shlex.quote(_reservation_pattern(settings)),
+        "TRUSTING_CONFIG_HOME": paths.TRUSTING_CONFIG_HOME,
         "STANDARD_PATH": ":".join(programs.STANDARD_FOLDERS),
-        "CREATING_VERBS": "|".join(runc_args.CREATING_VERBS),
-        "BUNDLE_FLAGS": _patterns(runc_args.BUNDLE_FLAGS),
-        "BUNDLE_ASSIGNMENTS": _patterns(f"{flag}=*" for flag in runc_args.BUNDLE_FLAGS),
-        "VALUE_FLAGS": _patterns(flag for flag in runc_args.VALUE_FLAGS if flag != "log"),
-        "INFO_FLAGS": _patterns(runc_args.INFO_FLAGS),
+        "CREATING_VERBS": "|".join(wrapper.CREATING_VERBS),
+        "BUNDLE_FLAGS": _patterns(wrapper.BUNDLE_FLAGS),
+        "BUNDLE_ASSIGNMENTS": _patterns(f"{flag}=*" for flag in wrapper.BUNDLE_FLAGS),
+        "VALUE_FLAGS": _patterns(flag for flag in wrapper.VALUE_FLAGS if flag != "log"),
+        "INFO_FLAGS": _patterns(wrapper.INFO_FLAGS),
     }
     template = Path(__file__).with_name(_TEMPLATES[path]).read_text()
     return os.fsencode(re.sub(r"@([A-Z_]+)@", lambda found: values[found[1]], template))

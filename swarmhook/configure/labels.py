@@ -1,18 +1,11 @@
 """Engine labels that describe the advertised GPUs. Constraints know only == and !=, hence "at least" labels."""
 
-import re
-
+from swarmhook.base import ids
 from swarmhook.engine.pending import LABEL_PREFIX
 from swarmhook.nvidia.gpus import Gpu, Inventory
-from swarmhook.nvidia.kinds import PREFIX
-from swarmhook.runtime import ids
-from swarmhook.runtime.requirements import CUDA_AT_LEAST_LABEL
+from swarmhook.nvidia.kinds import MEMORY_STEPS_GB, PREFIX, size_sold_gb
+from swarmhook.runtime.image_needs import CUDA_AT_LEAST_LABEL
 
-MEMORY_STEPS_GB = (4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 141, 180, 256)
-# Drivers report up to 8% less than a card is sold with, mostly for ECC. The largest cards have ECC in their memory
-# chips, and lie closer together: 8% would make the 94 GB H100 NVL a card of 96.
-_LARGE_GB = 80
-_REPORTED_PART, _REPORTED_PART_IF_LARGE = 0.92, 0.98
 _OLDEST_CUDA = 10
 _MODEL_LABEL = f"{LABEL_PREFIX}gpu.model."
 # The prefix alone does not make a label ours: an operator may have used it too.
@@ -22,6 +15,7 @@ _FAMILIES = (
     "gpu.models=",
     "gpu.model.",
     "gpu.memory.at-least.",
+    "devices=",
     "driver=",
     "cuda=",
     "cuda.at-least.",
@@ -48,7 +42,7 @@ def describe(gpus: list[Gpu], model_kinds: dict[str, str], inventory: Inventory)
     labels = [f"gpu.count={len(gpus)}", f"gpu.models={','.join(models)}"]
     labels += [f"gpu.model.{model}=true" for model in models]
     # The smallest card decides, since a task may be given any of them.
-    smallest = min(map(_largest_step, gpus))
+    smallest = min(size_sold_gb(gpu.name, gpu.memory_mib) for gpu in gpus)
     labels += [f"gpu.memory.at-least.{gb}gb=true" for gb in MEMORY_STEPS_GB if gb <= smallest]
     if inventory.driver:
         labels.append(f"driver={inventory.driver}")
@@ -66,12 +60,5 @@ def of_counts(counts: dict[str, int]) -> list[str]:
     return [f"{LABEL_PREFIX}gpu.counted={','.join(kinds)}"] if kinds else []
 
 
-def _largest_step(gpu: Gpu) -> int:
-    """In GB, or 0. It is never above a size that the GPU's name gives, as that of the slice 3g.47gb does."""
-    sizes_in_name = [int(size) for size in re.findall(r"([0-9]{1,4}) ?gb", gpu.name.lower())]
-    largest = 0
-    for gb in MEMORY_STEPS_GB:
-        part = _REPORTED_PART_IF_LARGE if gb >= _LARGE_GB else _REPORTED_PART
-        if (gpu.memory_mib or 0) >= gb * 1024 * part and gb <= min(sizes_in_name, default=gb):
-            largest = gb
-    return largest
+def of_devices(kinds: list[str]) -> list[str]:
+    return [f"{LABEL_PREFIX}devices={','.join(sorted(kinds))}"] if kinds else []

@@ -1,48 +1,91 @@
-"""Which GPU is advertised under which kind, and in how many slots. Pure."""
+"""This node's GPUs as `configure` finds them, and under which kind and in how many slots each is advertised."""
 
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import replace
 
-from swarmhook.node.advertised import Advertised, units_of
+from swarmhook.base import ids
+from swarmhook.node import table
+from swarmhook.node.advertised import Advertised
 from swarmhook.node.choices import Choices, Share
-from swarmhook.nvidia.gpus import Gpu
+from swarmhook.node.offers import WHOLE, Offers, divided
+from swarmhook.node.settings import Settings
+from swarmhook.nvidia.gpus import Gpu, Inventory
 from swarmhook.nvidia.kinds import earlier_kinds, hints_at, model_kinds, sounds_like_a_model
-from swarmhook.runtime import ids
 
-from .hardware import Hardware
+from . import labels
 
-WHOLE = Share(slots=1)
+
+class Hardware:
+    def __init__(
+        self, inventory: Inventory, settings: Settings, entries: list[str], offers: Offers, engine_labels: list[str]
+    ) -> None:
+        """`entries` are the generic resources in daemon.json, and `offers` says what they mean."""
+        self.inventory = inventory
+        self.table = table.build(inventory, settings, entries, offers)
+        self.advertised = {kind: entry for kind, entry in self.table.advertised.items() if not _is_foreign(entry)}
+        self._kinds: dict[str, list[str]] = {}
+        offered: dict[str, Gpu] = {}
+        for kind, entry in self.advertised.items():
+            offered.update((gpu.uuid, gpu) for gpu in entry.offer.gpus)
+            for gpu in (*entry.offer.gpus, *entry.offer.too_small):
+                self._kinds.setdefault(gpu.uuid, []).append(kind)
+        usable = {gpu.uuid for gpu in inventory.usable}
+        # Counted cards that have gone, or have been put into MIG mode.
+        self.absent = [gpu for uuid, gpu in offered.items() if uuid not in usable]
+        self.models = {**model_kinds(self.absent), **self._models(settings.choices, engine_labels)}
+
+    def kinds_of(self, gpu: Gpu) -> list[str]:
+        """Those that it is advertised under now."""
+        return self._kinds.get(gpu.uuid, [])
+
+    def is_counted(self, gpu: Gpu, kind: str) -> bool:
+        return kind in self.kinds_of(gpu) and self.advertised[kind].count is not None
+
+    def hand_made(self, kinds: Iterable[str]) -> list[str]:
+        """Those of these kinds that are not the own kind of a model here."""
+        models = set(self.models.values())
+        return [kind for kind in kinds if kind not in models]
+
+    @property
+    def has_unknown_cards(self) -> bool:
+        """Whether the driver counts a card that it cannot open, and that it has never described."""
+        return not {gpu.index for gpu in self.inventory.gpus}.issuperset(self.inventory.unreadable)
+
+    def _models(self, choices: Choices, engine_labels: list[str]) -> dict[str, str]:
+        """Each GPU's model kind, by UUID. Services rely on the name that an earlier release gave it, so that stays."""
+        models = model_kinds(self.inventory.usable)
+        present_names = set(models.values())
+        known_names = {*self.advertised, *choices.kinds, *choices.shares, *labels.model_kinds_in(engine_labels)}
+        for uuid, earlier in earlier_kinds(self.inventory.usable).items():
+            is_known_by_it = earlier in known_names and models[uuid] not in known_names
+            # A new card must not slip in under a name that is now another model's.
+            if is_known_by_it and (uuid in self._kinds or earlier not in present_names):
+                models[uuid] = earlier
+        return models
+
+
+def _is_foreign(entry: Advertised) -> bool:
+    """Whether a kind such as gpu holds only another vendor's cards."""
+    return bool(entry.foreign) and not (entry.units or entry.unknown or entry.partitioned)
+
 
 Members = dict[str, list[Gpu]]  # by kind
 
 
-@dataclass(frozen=True)
-class Kind:
-    gpus: list[Gpu]
-    share: Share
-    unreadable_units: list[str] = field(default_factory=list)  # advertised, of cards that the driver cannot describe
+def group(
+    hardware: Hardware, old: Choices, choices: Choices, excluded: set[str], *, exact: bool, keeps_counts: bool
+) -> Members:
+    """The GPUs of each kind. Kinds that are advertised come first, and may be left with none.
 
-    @property
-    def units(self) -> list[str]:
-        return [*units_of(self.gpus, self.share), *self.unreadable_units]
-
-    @property
-    def number_of_gpus(self) -> int:
-        return len(self.gpus) + len(ids.gpus_of(self.unreadable_units))
-
-
-Layout = dict[str, Kind]
-
-
-def group(hardware: Hardware, old: Choices, choices: Choices, excluded: set[str], *, exact: bool) -> Members:
-    """The GPUs of each kind. Kinds that are advertised come first, and may be left with none."""
+    With `keeps_counts`, a card that is excluded or absent stays in its count, and a placeholder covers it.
+    """
     naming = _Naming(hardware, old, choices, exact)
     members: Members = {kind: [] for kind in hardware.advertised}
-    for gpu in hardware.inventory.usable:
-        if gpu.uuid in excluded:
-            continue
+    for gpu in (*hardware.inventory.usable, *hardware.absent):
+        is_out = gpu.uuid in excluded or gpu in hardware.absent
         for kind in naming.kinds_of(gpu):
-            members.setdefault(kind, []).append(gpu)
+            if not is_out or (keeps_counts and hardware.is_counted(gpu, kind)):
+                members.setdefault(kind, []).append(gpu)
     return members
 
 
@@ -57,7 +100,7 @@ class _Naming:
         original = choices.original.kinds if choices.original else []
         # With --exact, a name that appeared after swarmhook came is a change to be put back.
         self._keepable = hardware.hand_made(original) if exact else [*hardware.advertised, *original]
-        # A name given to particular GPUs is not for others. With counts, hand-made kinds are recorded that way too.
+        # A name given to particular GPUs is not for others. Release 0.2 recorded hand-made kinds that way too.
         private = {*old.kinds.values(), *choices.kinds.values()}
         if old.counts or exact:
             private -= set(original)
@@ -80,7 +123,7 @@ class _Naming:
         renamed = self._old.rename_of(gpu.uuid, self._hardware.models[gpu.uuid])
         present = self._hardware.kinds_of(gpu)
         if self._exact:
-            # A rename to a kind from before swarmhook is how that kind is recorded under counts and sizes.
+            # A rename to a kind from before swarmhook is how release 0.2 recorded that kind under counts.
             return tuple(kind for kind in dict.fromkeys([*present, renamed]) if kind in self._keepable)
         return tuple(kind for kind in present if kind != renamed)
 
@@ -103,9 +146,8 @@ def share_of(kind: str, choices: Choices, advertised: dict[str, Advertised]) -> 
     """Where nothing was chosen, the slots that were advertised by hand stay."""
     if chosen := choices.share_of(kind):
         return chosen
-    units = advertised[kind].units if kind in advertised else []
-    slots_by_gpu = Counter(ids.gpu_of(unit) for unit in units if ids.is_slot(unit))
-    return Share(slots=max(slots_by_gpu.values(), default=1))
+    present = advertised[kind].offer.share if kind in advertised else WHOLE
+    return WHOLE if present.mib else present
 
 
 def with_shares_following(members: Members, hardware: Hardware, choices: Choices, given: set[str]) -> Choices:
@@ -121,59 +163,36 @@ def with_shares_following(members: Members, hardware: Hardware, choices: Choices
     return replace(choices, shares=shares)
 
 
-def arrange(members: Members, hardware: Hardware, choices: Choices, excluded: set[str], *, exact: bool) -> Layout:
+def arrange(
+    members: Members, hardware: Hardware, choices: Choices, excluded: set[str], *, exact: bool, keeps_counts: bool
+) -> Offers:
     """The kinds that have anything to offer. A GPU that is too small for one slot is left out."""
-    layout = {}
+    offers = {}
     for name, gpus in members.items():
         share = share_of(name, choices, {} if exact else hardware.advertised)
-        with_slots = [gpu for gpu in gpus if share.slots_on(gpu.memory_mib)]
-        # An advertised UUID that is missing may be the card that cannot be opened. Dropping it would cost a restart
-        # now, and another when it is back.
-        unreadable = []
-        if hardware.has_unknown_cards and name in hardware.advertised and not choices.counts:
-            missing = [unit for unit in hardware.advertised[name].unknown if ids.is_full_uuid(ids.gpu_of(unit))]
-            unreadable = [unit for unit in missing if ids.gpu_of(unit) not in excluded]
-        if with_slots or unreadable:
-            layout[name] = Kind(with_slots, share, unreadable)
-    return layout
+        present = hardware.advertised.get(name, Advertised())
+        offer = divided(_in_present_order(gpus, present), share)
+        if choices.counts:
+            count = len(offer.units)
+            # The count may include a card that went before any offer was stored, and that nobody can name.
+            # Nor does it fall where a card has fewer slots because the driver keeps more of its memory.
+            has_same_cards = {gpu.uuid for gpu in present.offer.gpus} <= {gpu.uuid for gpu in gpus}
+            if keeps_counts and has_same_cards and present.offer.share == share:
+                count = max(count, present.count or 0)
+            offer = replace(offer, count=count)
+        elif hardware.has_unknown_cards and present.count is None:
+            # An advertised UUID that is missing may be the card that cannot be opened. Dropping it would cost a
+            # restart now, and another when it is back.
+            missing = [unit for unit in present.unknown if ids.is_full_uuid(ids.gpu_of(unit))]
+            offer = replace(offer, unreadable_units=[unit for unit in missing if ids.gpu_of(unit) not in excluded])
+        if offer.units or offer.count:
+            offers[name] = offer
+    return offers
 
 
-def with_members_recorded(members: Members, layout: Layout, hardware: Hardware, choices: Choices) -> Choices:
-    """Remembers what daemon.json will not say: with counts, every GPU's kind and slots, and else a left-out GPU's kind.
-
-    A GPU is recorded by its model where all of that model agree, so that a replacement card takes its place.
-    """
-    # As the runtime has them, which does not know what the node has advertised before.
-    models = model_kinds(hardware.inventory.usable)
-    earlier_models = earlier_kinds(hardware.inventory.usable)
-    kinds_by_gpu: dict[str, list[str]] = {}
-    kinds_by_model: dict[str, set[str]] = {}
-    for name, gpus in members.items():
-        for gpu in gpus:
-            kinds_by_gpu.setdefault(gpu.uuid, []).append(name)
-            if gpu.uuid not in choices.kinds:
-                kinds_by_model.setdefault(models[gpu.uuid], set()).add(name)
-    advertised = {gpu.uuid for kind in layout.values() for gpu in kind.gpus}
-    whole_cards = {gpu.uuid for gpus in members.values() for gpu in gpus if not gpu.parent}
-
-    kinds = dict(choices.kinds)
-    for name, gpus in members.items():
-        # Once one GPU is recorded under a kind, its count means only those that are.
-        is_unrecorded_and_general = ids.is_generic_kind(name) and name not in choices.kinds.values()
-        if choices.counts and is_unrecorded_and_general and {gpu.uuid for gpu in gpus} == whole_cards:
-            continue  # such a count means every card, and will mean a new one too
-        for gpu in gpus:
-            model = models[gpu.uuid]
-            chosen = choices.rename_of(gpu.uuid, model) or choices.kind_for(gpu.uuid, earlier_models[gpu.uuid])
-            is_evident = name == (chosen or model)
-            is_in_daemon_json = gpu.uuid in advertised and not choices.counts
-            if is_evident or is_in_daemon_json or len(kinds_by_gpu[gpu.uuid]) > 1:
-                continue
-            stands_for_its_model = kinds_by_model[model] == {name} and hardware.models[gpu.uuid] == model
-            kinds[model if stands_for_its_model else gpu.uuid] = name
-
-    shares = dict(choices.shares)
-    for name, kind in layout.items():
-        if choices.counts and kind.share != (choices.share_of(name) or WHOLE):
-            shares[name] = kind.share
-    return replace(choices, kinds=kinds, shares=shares)
+def _in_present_order(gpus: list[Gpu], present: Advertised) -> list[Gpu]:
+    """The same cards keep their order, so that a card that has gone for a while changes no file."""
+    order = [gpu.uuid for gpu in (*present.offer.gpus, *present.offer.too_small)]
+    if present.count is None or sorted(order) != sorted(gpu.uuid for gpu in gpus):
+        return gpus
+    return sorted(gpus, key=lambda gpu: order.index(gpu.uuid))

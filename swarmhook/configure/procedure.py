@@ -5,12 +5,15 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
-from swarmhook.engine import client, pending
+from swarmhook.base import files, paths
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.engine import client, dockerd, pending
+from swarmhook.engine.daemon_json import RESOURCES
 from swarmhook.engine.pending import Action, Pending
-from swarmhook.runtime import files, paths
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.node import offers, survey, table
+from swarmhook.node.offers import Pin
 
-from . import backups, install, interim, rejected, restart, rollback, validate, writer
+from . import backups, counts, install, rejected, restart, rollback, units, validate, writer
 from .backups import Backup
 from .plan import Plan
 from .setup import Setup
@@ -32,6 +35,8 @@ class Progress(Protocol):
 
     def warn(self, note: str) -> None: ...
 
+    def wait(self, for_what: str) -> None: ...
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -40,6 +45,7 @@ class Outcome:
     docker_needs: Action | None  # to take up the plan; None where Docker runs and does not say
     updates_node: bool
     docker_did: Action | None  # None unless a restart was allowed
+    runs_monitor: bool
 
     @property
     def is_pending(self) -> bool:
@@ -56,24 +62,35 @@ def run(root: str, planner: Planner, progress: Progress, *, write: bool, may_res
             validate.check_daemon_json(setup, plan.daemon)
             if awaited and awaited.action != "nothing":
                 plan.notes += validate.check_with_dockerd(plan.daemon)
+        if plan.daemon:
+            plan.refusals += counts.refusals(setup, plan.daemon, restart=may_restart)
         updates_node = bool(awaited and awaited.updates_node)
-        if updates_node and _is_in_a_swarm(setup):
+        if updates_node and setup.is_in_a_swarm:
             plan.notes.append(_NODE_UPDATE)
         needs = awaited.action if awaited else None
-        progress.planned(plan)
-
-        backup = None
         if write:
             _check_before_writing(setup, plan, needs, may_restart)
-            backup = _write(root, plan)
+        else:
+            plan.notes += map(str, plan.refusals)
+        progress.planned(plan)
+        backup = None
+        if write:
+            backup = _write(setup, plan, awaited)
             plan.notes += install.finish(root, plan)
         for note in plan.notes:
             progress.warn(note)
-        did = _reload_or_restart_docker(setup, plan, backup) if write and may_restart else None
-    return Outcome(plan, write, needs, updates_node, did)
+        did = None
+        if write and may_restart and plan.concerns_docker:
+            did = _reload_or_restart_docker(setup, plan, backup, progress)
+        for note in units.start_or_stop_monitor(setup, plan.changes) if write else ():
+            plan.notes.append(note)
+            progress.warn(note)
+    return Outcome(plan, write, needs, updates_node, did, units.is_monitor_enabled(root, plan.changes))
 
 
 def _pending(setup: Setup, plan: Plan) -> Pending | None:
+    if not plan.concerns_docker:
+        return Pending({}, "nothing")
     if setup.info and plan.daemon:
         return pending.compare(plan.daemon, setup.info, setup.startup)
     if any(change.path == setup.daemon_path for change in plan.changes):
@@ -81,31 +98,52 @@ def _pending(setup: Setup, plan: Plan) -> Pending | None:
     return None if setup.docker_is_running else Pending({}, "nothing")
 
 
-def _is_in_a_swarm(setup: Setup) -> bool:
-    swarm = (setup.info or {}).get("Swarm") or {}
-    return swarm.get("LocalNodeState") != "inactive"
-
-
 def _check_before_writing(setup: Setup, plan: Plan, needs: Action | None, may_restart: bool) -> None:
+    if plan.refusals:
+        raise plan.refusals[0].error()
+    if not plan.concerns_docker:
+        return
     if may_restart:
         restart.check_possible()
         return
     if plan.daemon and not plan.undoes:
         rejected.check(setup.root, setup.daemon(), plan.daemon)
-    if setup.docker_is_running and needs != "nothing" and (danger := interim.danger(setup, plan)):
-        raise danger.error()
+    if setup.docker_is_running and needs != "nothing" and plan.leaves_hook_mode:
+        message = "between taking out the hook and Docker's restart, nothing would limit tasks to their GPUs"
+        raise SwarmhookError(message, "add --restart, or stop Docker first")
 
 
-def _write(root: str, plan: Plan) -> Backup | None:
+def _write(setup: Setup, plan: Plan, awaited: Pending | None) -> Backup | None:
     """Returns the record of this run, if it makes one."""
+    root = setup.root
+    has_same_resources = bool(setup.info and plan.daemon and awaited and RESOURCES not in awaited.differences)
+    if plan.concerns_docker and not has_same_resources:
+        _pin_running_offer(setup, plan)
+    backup = None
     if plan.undoes:
         writer.write(root, plan.changes)
         files.remove(plan.undoes)
-        return None
-    return backups.write_with_backup(root, plan.changes) if plan.changes else None
+    elif plan.changes:
+        backup = backups.write_with_backup(root, plan.changes)
+    if has_same_resources:
+        files.remove(root + offers.PINNED)
+    return backup
 
 
-def _reload_or_restart_docker(setup: Setup, plan: Plan, backup: Backup | None) -> Action:
+def _pin_running_offer(setup: Setup, plan: Plan) -> None:
+    """What the running Docker advertises keeps the meaning that the present files give it."""
+    process = dockerd.current(setup.root).process
+    if not process or setup.pin or not plan.changes:
+        return
+    node = survey.survey(setup.root, inventory=plan.inventory)
+    running = setup.running_resources()
+    advertised = table.build(node.inventory, node.settings, running, setup.offers).advertised
+    if advertised:
+        setup.pin = Pin(running, {kind: entry.offer for kind, entry in advertised.items()})
+        offers.pin(setup.root, process, setup.pin)
+
+
+def _reload_or_restart_docker(setup: Setup, plan: Plan, backup: Backup | None, progress: Progress) -> Action:
     """Does the gentlest thing that works, and returns which that was."""
 
     def differences(info: client.Info) -> list[str]:
@@ -124,6 +162,7 @@ def _reload_or_restart_docker(setup: Setup, plan: Plan, backup: Backup | None) -
     if awaited.action == "reload" and restart.try_reload(setup.root, lambda info: not differences(info)):
         return "reload"
 
+    progress.wait("Docker to restart")
     try:
         info = restart.restart(setup.root)
     except restart.DidNotStart as error:

@@ -7,14 +7,24 @@ rolls back. The boot unit does not, and would leave Docker down.
 import hashlib
 import json
 from contextlib import suppress
+from dataclasses import dataclass
 
+from swarmhook.base import files, paths
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import listed
 from swarmhook.engine.daemon_json import DEFAULT_RUNTIME, LABELS, RESOURCES, RUNTIMES, DaemonJson
-from swarmhook.runtime import fastjson, files, limits, paths
-from swarmhook.runtime.errors import SwarmhookError, listed
+from swarmhook.formats.store import Stored
 
-FORMAT = 1
 PATH = paths.STATE + "/rejected.json"
 _KEYS = (RESOURCES, DEFAULT_RUNTIME, RUNTIMES, LABELS)
+
+
+@dataclass(frozen=True)
+class _Digests:
+    keys: dict[str, str]
+
+
+_STORED = Stored(_Digests, PATH, opens_later_versions=True)
 
 
 def remember(root: str, failed: DaemonJson, working: DaemonJson) -> None:
@@ -58,17 +68,13 @@ def _digest(daemon: DaemonJson, key: str) -> str:
 
 
 def _store(root: str, digests: dict[str, str]) -> None:
-    if not digests:
+    if digests:
+        _STORED.save(root, _Digests(digests))
+    else:
         files.remove(root + PATH)
-        return
-    files.make_folder(root + paths.STATE)
-    files.replace(root + PATH, json.dumps({"format": FORMAT, "keys": digests}).encode() + b"\n", durable=True)
 
 
 def _load(root: str) -> dict[str, str]:
     """A record that is missing or damaged holds nothing back."""
-    with suppress(SwarmhookError):
-        digests = fastjson.parse_object(files.read(root + PATH, limits.STATE_FILE), PATH, "").get("keys")
-        if isinstance(digests, dict):
-            return digests
-    return {}
+    record = _STORED.load_if_sound(root)
+    return record.keys if record else {}

@@ -1,8 +1,9 @@
 """The plan that takes swarmhook off a node."""
 
-import os
 from typing import Any
 
+from swarmhook.base import ids, paths
+from swarmhook.base.words import listed
 from swarmhook.engine import resources
 from swarmhook.engine.daemon_json import DEFAULT_RUNTIME, LABELS, RESOURCES, RUNTIME_NAME, RUNTIMES
 from swarmhook.node import settings, survey, table
@@ -10,15 +11,11 @@ from swarmhook.node.choices import Original
 from swarmhook.node.settings import TABLE, Settings
 from swarmhook.node.toml_values import OUR_KEY
 from swarmhook.nvidia.gpus import Inventory
-from swarmhook.runtime import ids, paths
-from swarmhook.runtime.errors import listed
 
-from . import labels, runtimes, validate
+from . import labels, runtimes, units, validate
 from .config_edit import ConfigEditor
 from .plan import Plan
 from .setup import Setup
-
-_BOOT_UNIT_LINK = "/etc/systemd/system/multi-user.target.wants/swarmhook-refresh.service"
 
 
 def plan(setup: Setup, inventory: Inventory | None = None) -> Plan:
@@ -39,8 +36,10 @@ def plan(setup: Setup, inventory: Inventory | None = None) -> Plan:
             DEFAULT_RUNTIME: _default_runtime(setup, config, kept_runtimes, notes),
         }
     )
-    # Docker's file goes first, so that a cut-short removal still has its record of what to give back.
-    changes = setup.text_change(setup.daemon_path, edited.source)
+    # The boot unit would set the node up again. Then Docker's file, so that a cut-short removal still has its record
+    # of what to give back.
+    changes = units.changes(setup, monitor=False, has_gpus=False)
+    changes += setup.text_change(setup.daemon_path, edited.source)
     if TABLE in config.data:
         runtimes.unset_hook(editor, original)
         if original:
@@ -53,9 +52,9 @@ def plan(setup: Setup, inventory: Inventory | None = None) -> Plan:
         changes += setup.script_change(paths.RUNTIME_FRONT, None)
     elif setup.content(paths.RUNTIME_FRONT):
         notes.append(f"{paths.RUNTIME_FRONT} stays, because containers call it until they are removed")
-    if os.path.islink(setup.root + _BOOT_UNIT_LINK):
-        notes.append("the next boot configures this node again, unless you 'systemctl disable swarmhook-refresh'")
-    return Plan(changes, edited, notes)
+    changes += setup.change(paths.OFFER, None)
+    concerns_docker = any(change.path == setup.daemon_path for change in changes) or setup.needs_runtime_front()
+    return Plan(changes, edited, notes, concerns_docker=concerns_docker or bool(original))
 
 
 def _runtimes_to_keep(setup: Setup, original: Original, notes: list[str]) -> dict[str, dict[str, Any]]:
@@ -65,7 +64,7 @@ def _runtimes_to_keep(setup: Setup, original: Original, notes: list[str]) -> dic
             kept[name] = entry
             continue
         # Swarm replaces its tasks' containers; others would never start again.
-        containers = [container.name for container in setup.containers_of(name) if not container.is_task]
+        containers = [container.short_name for container in setup.containers_of(name) if not container.task]
         if containers:
             kept[name] = entry
             notes.append(
@@ -103,7 +102,7 @@ def _resources_to_keep(setup: Setup, config: Settings, inventory: Inventory | No
                 kept.append(entry)
         elif config.choices.counts and resources.count_in(values_by_kind[kind]) is not None:
             inventory = inventory or survey.survey(setup.root).inventory
-            uuids = ids.gpus_of(table.build(inventory, config, [entry]).units(kind))
+            uuids = ids.gpus_of(table.build(inventory, config, [entry], setup.offers).units(kind))
             kept += [f"{kind}={uuid}" for uuid in uuids]
             if not uuids:
                 notes.append(f"{entry} is dropped, since the GPUs behind it are unknown; --gpus-from can name them")

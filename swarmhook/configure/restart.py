@@ -4,8 +4,9 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from swarmhook.engine import address, client, systemd
-from swarmhook.runtime.errors import SwarmhookError, brief
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import brief
+from swarmhook.engine import client, dockerd, systemd
 
 RELOAD_SECONDS = 10.0
 START_SECONDS = 120.0
@@ -45,7 +46,7 @@ def restart(root: str) -> client.Info | None:
     if done.returncode:
         first_line = done.stderr.strip().partition("\n")[0]
         raise DidNotStart(f"Docker did not start ({brief(first_line, 300)})")
-    if not address.of_local_daemon(root):
+    if not dockerd.of_local_daemon(root):
         return None
     info = _wait_for_info(root, START_SECONDS, bool)
     if not info:

@@ -7,10 +7,12 @@ What Docker failed with is noted in `rejected`, so that the next boot does not w
 
 from contextlib import suppress
 
+from swarmhook.base import files, paths
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import listed
 from swarmhook.engine import pending
 from swarmhook.engine.daemon_json import DaemonJson
-from swarmhook.runtime import files
-from swarmhook.runtime.errors import SwarmhookError, listed
+from swarmhook.node import offers
 
 from . import backups, rejected, restart, undo, writer
 from .backups import Backup
@@ -60,7 +62,10 @@ def _restore_what_docker_ran_with(before: Setup) -> list[str]:
     if not never_taken_up or not good:
         return []
     restored = daemon.edited({key: good.data.get(key) for key in never_taken_up})
-    backup = backups.write_with_backup(now.root, now.text_change(now.daemon_path, restored.source))
+    changes = now.text_change(now.daemon_path, restored.source)
+    if before.pin:
+        changes += now.change(paths.OFFER, offers.encode(before.pin.offers))
+    backup = backups.write_with_backup(now.root, changes)
     if _docker_starts(now.root):
         _note_what_failed(now.root, daemon)
         return never_taken_up

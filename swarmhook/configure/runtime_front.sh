@@ -1,5 +1,5 @@
 #!/bin/sh
-# swarmhook's runtime front, format 2. Written by `swarmhook configure`; edits are overwritten.
+# swarmhook's runtime front, format 3. Written by `swarmhook configure`; edits are overwritten.
 # Every container and health check runs this, so only creating a GPU container needs more than sh.
 # Keep this file while containers that were created under it exist.
 python=@PYTHON@
@@ -12,15 +12,6 @@ refuse() {
     [ -z "$log" ] || printf '{"level":"error","msg":"swarmhook: %s"}\n' "$1" >>"$log"
     printf 'swarmhook: %s\n' "$1" >&2
     exit 1
-}
-
-# A container that may want no GPU must start even if Python is damaged, so for it Python is tried first.
-can_decide() {
-    [ -x "$python" ] && [ -f "$launcher" ] || return 1
-    case $mentions in
-        @RESERVING_MENTIONS@) return 0 ;;
-    esac
-    "$python" -I -S "$launcher" 2 check '' '' </dev/null >/dev/null 2>&1
 }
 
 verb='' bundle=. log='' value_of=''
@@ -53,9 +44,20 @@ spec=${bundle:-.}/config.json
 mentions=$(LC_ALL=C "$grep" -osF @MENTIONS@ -- "$spec")
 [ $? -ne 1 ] || exec "$runc" "$@"
 
-if can_decide; then
-    read -r proc_stat 2>/dev/null </proc/$$/stat
-    exec "$python" -I -S "$launcher" 2 runtime "$runc" "$proc_stat" "$@"
+if [ -x "$python" ] && [ -f "$launcher" ]; then
+    case $mentions in
+        @RESERVING_MENTIONS@)
+            read -r proc_stat 2>/dev/null </proc/$$/stat
+            exec "$python" -I -S "$launcher" 3 runtime "$runc" "$proc_stat" "$@" ;;
+    esac
+    # A container that may want no GPU must start even if Python is damaged, so Python only says what comes next.
+    next=$("$python" -I -S "$launcher" 3 advise '' '' "$@" </dev/null 2>/dev/null)
+    case $next in
+        runc) exec "$runc" "$@" ;;
+        nvidia:*) SWARMHOOK_HANDED_OVER=1 exec "${next#*:}" "$@" ;;
+        trusting:*) SWARMHOOK_HANDED_OVER=1 XDG_CONFIG_HOME=$SWARMHOOK_ROOT@TRUSTING_CONFIG_HOME@ exec "${next#*:}" "$@" ;;
+        swarmhook:*) printf '%s\n' "$next" >&2; exit 1 ;;
+    esac
 fi
 
 # swarmhook is uninstalled or damaged, so only a reservation cannot be served.

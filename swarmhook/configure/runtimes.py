@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from swarmhook.base import paths, programs
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.engine.daemon_json import DEFAULT_RUNTIME, RUNTIME_NAME, RUNTIMES, DaemonJson
 from swarmhook.node.choices import Choices, Original
 from swarmhook.node.settings import HOOK_TABLE, RUNTIME_TABLE, Settings
-from swarmhook.runtime import paths, programs
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.runtime.injection import INSTALL_TOOLKIT
 
 from .config_edit import ConfigEditor
 from .setup import Setup
@@ -63,7 +64,7 @@ def daemon_settings(setup: Setup, choices: Choices) -> dict[str, object]:
     nvidia = from_flags.get(NVIDIA_NAME) or in_file.get(NVIDIA_NAME, {"path": programs.NVIDIA_RUNTIME})
     if not setup.root and not programs.find(str(nvidia.get("path"))):
         problem = f"--hook makes {nvidia.get('path')} the default runtime, and it is not installed"
-        raise SwarmhookError(problem, "install the NVIDIA Container Toolkit, or use --no-hook")
+        raise SwarmhookError(problem, f"{INSTALL_TOOLKIT}, or use --no-hook")
     if NVIDIA_NAME in from_flags:
         return {DEFAULT_RUNTIME: NVIDIA_NAME}
     return {RUNTIMES: {**in_file, NVIDIA_NAME: nvidia}, DEFAULT_RUNTIME: NVIDIA_NAME}
@@ -78,7 +79,7 @@ def low_level_runtime(config: Settings, root: str) -> str:
         raise
 
 
-def takeover_warnings(setup: Setup, config: Settings, runc: str) -> Iterator[str]:
+def takeover_warnings(setup: Setup, runc: str) -> Iterator[str]:
     """How containers that reserve nothing will fare differently from under the present default runtime."""
     daemon = setup.daemon()
     name = daemon.default_runtime or "runc"
@@ -89,5 +90,3 @@ def takeover_warnings(setup: Setup, config: Settings, runc: str) -> Iterator[str
             f"new containers will run under {runc}, and no longer under {name} ({path}); to keep a low-level runtime, "
             f"name it in runtimes under [{RUNTIME_TABLE}], and to keep NVIDIA's, link it into /usr/local/bin"
         )
-    if config.exposes_gpus() and programs.NVIDIA_RUNTIME not in path:
-        yield "a CUDA image that reserves nothing will now see every GPU; --unreserved deny prevents that"

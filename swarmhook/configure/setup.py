@@ -1,27 +1,22 @@
 """This node's files and its Docker, as they are before a change."""
 
-import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
-from swarmhook.engine import client, dockerd_flags, resources
+from swarmhook.base import files, limits, paths
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.engine import client, dockerd, resources
+from swarmhook.engine.containers import Container, all_on_disk, data_root
 from swarmhook.engine.daemon_json import RUNTIME_NAME, DaemonJson
 from swarmhook.formats import text
-from swarmhook.runtime import files, limits, paths
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.node import offers
+from swarmhook.node.offers import Offers, Pin
+from swarmhook.runtime.spec import view
 
-from .plan import Change
+from .plan import Change, content_of
 
-_USUAL_DATA_ROOT = "/var/lib/docker"
-_TASK_LABEL = "com.docker.swarm.task.id"
-
-
-@dataclass(frozen=True)
-class StoredContainer:
-    name: str
-    is_task: bool
+BOOT_UNIT = "swarmhook-refresh.service"
 
 
 class Setup:
@@ -29,7 +24,7 @@ class Setup:
 
     def __init__(self, root: str) -> None:
         self.root = root
-        self.startup = dockerd_flags.load(root)
+        self.startup = dockerd.load(root)
         self.daemon_path = self.startup.daemon_json
         self._contents: dict[str, bytes | None] = {}
         self.docker_is_running = self.startup.process is not None
@@ -39,7 +34,7 @@ class Setup:
     def content(self, path: str) -> bytes | None:
         if path not in self._contents:
             limit = limits.CONFIG if path == paths.CONFIG else limits.DAEMON_JSON
-            self._contents[path] = files.read_if_present(self.root + path, limit)
+            self._contents[path] = content_of(self.root + path, limit)
         return self._contents[path]
 
     def text(self, path: str) -> str:
@@ -57,6 +52,10 @@ class Setup:
             return []
         return [Change(path, self.content(path), source.encode())]
 
+    def change(self, path: str, content: bytes | None) -> list[Change]:
+        """None deletes the file."""
+        return [] if content == self.content(path) else [Change(path, self.content(path), content)]
+
     def script_change(self, path: str, script: bytes | None) -> list[Change]:
         """None deletes the script."""
         lost_its_mode = script is not None and not os.access(self.root + path, os.X_OK)
@@ -64,47 +63,55 @@ class Setup:
             return []
         return [Change(path, self.content(path), script)]
 
+    @cached_property
+    def is_at_boot(self) -> bool:
+        """Told by the unit's cgroup and not by a flag, since operators have copies of the unit from other releases."""
+        cgroups = files.read_if_present(f"{self.root}/proc/self/cgroup", limits.MIB) or b""
+        return f"/{BOOT_UNIT}\n".encode() in cgroups
+
+    @cached_property
+    def offers(self) -> Offers:
+        """Those of the files. Damaged ones are guessed at again, and written anew."""
+        with suppress(SwarmhookError):
+            return offers.decode(self.content(paths.OFFER), paths.OFFER)
+        return {}
+
+    @cached_property
+    def pin(self) -> Pin | None:
+        with suppress(SwarmhookError):
+            return offers.pinned(self.root, dockerd.current(self.root).process)
+        return None
+
     def running_resources(self) -> list[str]:
-        """What the running Docker advertises, as KIND=VALUE. Where it does not say, the file is the best guess."""
-        if not self.info:
-            return self.daemon().resources
-        advertised = resources.from_api(self.info.get("GenericResources"))
-        return [f"{kind}={value}" for kind, values in advertised.items() for value in values]
+        """What Docker advertises, or last did, as KIND=VALUE. Where it does not say, the files are the best guess."""
+        if self.info:
+            advertised = resources.from_api(self.info.get("GenericResources"))
+            return [f"{kind}={value}" for kind, values in advertised.items() for value in values]
+        with suppress(SwarmhookError):
+            return self.pin.resources if self.pin else self.daemon().resources
+        return []
 
-    def running_default_runtime(self) -> str:
-        return str(self.info.get("DefaultRuntime")) if self.info else self.daemon().default_runtime
+    @property
+    def is_in_a_swarm(self) -> bool:
+        if self.info:
+            return view(self.info, "Swarm").get("LocalNodeState") != "inactive"
+        return os.path.exists(f"{self._data_root}/swarm/docker-state.json")
 
-    def containers_of(self, runtime: str) -> list[StoredContainer]:
-        """Containers are bound to their runtime's name. Docker's files tell which, even while it is stopped."""
-        folder = f"{self.root}{self._data_root()}/containers"
-        found = []
-        for container_id in files.names_in(folder):
-            if _json_object(f"{folder}/{container_id}/hostconfig.json").get("Runtime") != runtime:
-                continue
-            config = _json_object(f"{folder}/{container_id}/config.v2.json")
-            labels = (config.get("Config") or {}).get("Labels") or {}
-            name = str(config.get("Name") or container_id[:12]).removeprefix("/")
-            found.append(StoredContainer(name, is_task=_TASK_LABEL in labels))
-        return found
+    @cached_property
+    def containers(self) -> list[Container]:
+        return all_on_disk(self._data_root)
+
+    @cached_property
+    def _data_root(self) -> str:
+        told = (self.info or {}).get("DockerRootDir")
+        return f"{self.root}{told}" if told else data_root(self.root)
+
+    def containers_of(self, runtime: str) -> list[Container]:
+        """Containers are bound to their runtime's name."""
+        return [container for container in self.containers if container.runtime == runtime]
 
     def needs_runtime_front(self) -> bool:
         """Whether anything may still call the script. A daemon that does not answer is assumed to."""
         if self.docker_is_running and (not self.info or RUNTIME_NAME in self.info.get("Runtimes", ())):
             return True
         return bool(self.containers_of(RUNTIME_NAME))
-
-    def _data_root(self) -> str:
-        if self.info and self.info.get("DockerRootDir"):
-            return str(self.info["DockerRootDir"])
-        in_file = None
-        with suppress(SwarmhookError):
-            in_file = self.daemon().data.get("data-root")
-        return self.startup.value("data-root", str(in_file or _USUAL_DATA_ROOT))
-
-
-def _json_object(path: str) -> dict[str, Any]:
-    try:
-        value = json.loads(files.read_if_present(path, limits.SPEC) or b"{}")
-    except ValueError:
-        return {}  # Docker cannot load such a container either
-    return value if isinstance(value, dict) else {}

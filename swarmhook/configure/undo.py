@@ -1,7 +1,7 @@
 """The plan that restores the files from before the last change."""
 
-from swarmhook.runtime import paths
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.base import paths
+from swarmhook.base.errors import SwarmhookError
 
 from . import backups, validate, writer
 from .backups import Backup

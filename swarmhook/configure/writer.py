@@ -4,10 +4,10 @@ import os
 import shutil
 from contextlib import suppress
 
-from swarmhook.runtime import files
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.base import files
+from swarmhook.base.errors import SwarmhookError
 
-from .plan import FRONTS, LARGEST_FILE, Change
+from .plan import FRONTS, Change, content_of, is_link
 
 
 def write(root: str, changes: list[Change]) -> None:
@@ -20,7 +20,7 @@ def write(root: str, changes: list[Change]) -> None:
             if change.after is not None:
                 stage(target, change.after, 0o755 if change.path in FRONTS else 0o644)
         for change, target in zip(changes, targets, strict=True):
-            if files.read_if_present(target, LARGEST_FILE) != change.before:
+            if content_of(target) != change.before:
                 raise SwarmhookError(f"{target} was edited while swarmhook was running", "run the command again")
         for change, target in zip(changes, targets, strict=True):
             if change.after is None:
@@ -45,7 +45,8 @@ def reversal(changes: list[Change]) -> list[Change]:
 
 def _target(root: str, path: str) -> str:
     """The file behind any symlinks, which therefore stay."""
-    target = os.path.realpath(root + path)
+    folder, name = os.path.split(root + path)
+    target = f"{os.path.realpath(folder)}/{name}" if is_link(path) else os.path.realpath(root + path)
     if root and not target.startswith(os.path.realpath(root) + "/"):
         raise SwarmhookError(f"{root}{path} leads to {target}, outside --root", "make that link relative")
     return target
@@ -61,6 +62,9 @@ def stage(target: str, data: bytes, new_file_mode: int) -> None:
     files.make_folder(os.path.dirname(target))
     staged = staged_name(target)
     files.remove(staged)
+    if is_link(target):
+        os.symlink(data, staged)
+        return
     with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         mode = new_file_mode
         if os.path.exists(target):

@@ -1,29 +1,25 @@
-"""What the checks look at, each gathered once."""
+"""What the checks look at, each gathered once, and the ways in which they answer."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from swarmhook.engine import client, daemon_json, dockerd_flags
-from swarmhook.node import occupants, presence, settings, snapshot
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.shapes import Snapshot
+from swarmhook.engine import client, daemon_json, dockerd
+from swarmhook.node import settings, snapshot
+from swarmhook.node.cards import Card
+from swarmhook.node.look import look
 from swarmhook.node.survey import Survey
 from swarmhook.nvidia.gpus import Inventory
-from swarmhook.nvidia.readings import Readings
-from swarmhook.runtime.errors import SwarmhookError
-from swarmhook.runtime.shapes import Device, Json, Snapshot
-from swarmhook.swarm import cards
-from swarmhook.swarm.reports import Card
-
-from .findings import Skipped
 
 if TYPE_CHECKING:
     import docker
 
+
 T = TypeVar("T")
-# "in-use" follows DOCKER_HOST and the context. "stopped" is never asked: under systemd, that would start it.
-WhichDocker = Literal["in-use", "local", "stopped"]
 
 
 class Source(Generic[T]):
@@ -57,36 +53,29 @@ class Source(Generic[T]):
 
 
 class Facts:
-    def __init__(self, node: Survey, taken: Readings | None = None, daemon: WhichDocker = "in-use") -> None:
+    def __init__(self, node: Survey, *, local: bool = False) -> None:
+        """Unless `local`, Docker is the one that DOCKER_HOST or the context names."""
         self.node = node
         self.root = root = node.root
-        self._taken = taken
-        self._which_docker = daemon
+        self._local = local
         self.inventory = Source("the driver", self._inventory)
         self.config = Source("config.toml", lambda: settings.load(root))
-        self.startup = Source("Docker's unit files", lambda: dockerd_flags.load(root))
+        self.startup = Source("Docker's unit files", lambda: dockerd.load(root))
         self.daemon = Source("daemon.json", lambda: daemon_json.load(root + self.startup.examine().daemon_json))
         self.info = Source("an answer from Docker", self._info)
-        self._containers = Source("Docker's list of containers", self._list_containers)
 
     def _inventory(self) -> Inventory:
-        if self.node.driver_problem:
-            raise self.node.driver_problem.error()
+        if self.node.driver.problem:
+            raise self.node.driver.problem.error()
         return self.node.inventory
 
     def docker(self) -> AbstractContextManager["docker.APIClient"]:
-        if self._which_docker == "stopped":
-            raise client.NotRunning("Docker is not running", "start it with 'sudo systemctl start docker'")
-        return client.connect(self.root, local=self._which_docker == "local")
+        return client.connect(self.root, local=self._local)
 
     def _info(self) -> client.Info:
         with self.docker() as api:
             info: client.Info = api.info()
         return info
-
-    def _list_containers(self) -> list[Json]:
-        with self.docker() as api:
-            return list(api.containers())
 
     def local_info(self) -> client.Info:
         if not client.is_this_machine(self.info()):
@@ -101,30 +90,41 @@ class Facts:
             return ""
 
     @property
-    def containers(self) -> list[Json]:
-        """They only supply names, so a check goes on without them."""
-        if self.info.works and client.is_this_machine(self.info()) and self._containers.works:
-            return self._containers()
-        return []
-
-    @property
-    def ready(self) -> list[Device]:
-        return [device for device in self.node.table.devices.values() if device["state"] == "ready"]
-
-    @cached_property
-    def has_gpus(self) -> bool:
-        return presence.has_gpus(self.node)
-
-    @cached_property
-    def readings(self) -> Readings:
-        return self._taken or presence.readings_of(self.node)
+    def ready(self) -> list[Card]:
+        return [card for card in self.node.table.cards.values() if card.state == "ready"]
 
     @cached_property
     def cards(self) -> list[Card]:
-        found = occupants.find(self.node, self.node.leases(), self.containers, self.readings)
-        return cards.of_node(self.node.table, found, self.readings)
+        return look(self.node).cards
 
     @cached_property
     def snapshot(self) -> Snapshot:
         self.config()
         return snapshot.build(self.root, self.inventory())
+
+
+CONFIGURE = "run 'sudo swarmhook configure'"
+CONFIGURE_AND_RESTART = "run 'sudo swarmhook configure --restart', which stops this node's tasks"
+
+
+DRAIN_AND_CONFIGURE = "drain this node and run 'sudo swarmhook configure --restart'"
+
+
+class Skipped(Exception):
+    """The check cannot be made, for the reason given."""
+
+
+def ok(message: str) -> Problem:
+    return Problem(message, level="ok")
+
+
+def warn(message: str, fix: str) -> Problem:
+    return Problem(message, fix, level="warn")
+
+
+def fail(message: str, fix: str) -> Problem:
+    return Problem(message, fix, level="fail")
+
+
+def skip(message: str, fix: str = "") -> Problem:
+    return Problem(message, fix, level="skip")

@@ -1,24 +1,33 @@
-"""Starting a real container for each kind, and looking at what it got and whether CUDA starts there."""
+"""Starting a real container for each kind, looking at what it got, and summing that up for a user to send us."""
 
 import json
+import os
+import platform
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from swarmhook.runtime import cdi, ids, injection
-from swarmhook.runtime.errors import SwarmhookError, brief, counted, quoted
-from swarmhook.runtime.holdings import Holdings
-from swarmhook.runtime.shapes import Device, Json
+from swarmhook import __version__
+from swarmhook.base import ids
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.shapes import Json
+from swarmhook.base.words import brief, counted, quoted
+from swarmhook.node.cards import Card
+from swarmhook.runtime import cdi, injection
+from swarmhook.runtime.allocator import Allocator, Holdings
 
+from . import delivery
 from .delivery import NEW_SPEC
-from .facts import Facts
-from .findings import Finding, fail, ok, skip
+from .facts import Facts, Skipped, fail, ok, skip
+from .hardware import START_FABRIC_MANAGER
 
 if TYPE_CHECKING:
     import docker
+
 
 _SECONDS = 120
 _CARD_NODE = re.compile(r"/dev/(nvidia\d+|dxg|nvgpu|nvhost-gpu)")
@@ -38,7 +47,7 @@ if python3 -c 'import ctypes' 2>/dev/null; then echo cuda "$(python3 -c "$1")"; 
 
 
 @dataclass(frozen=True)
-class Sight:
+class Probed:
     """What the container saw."""
 
     nodes: list[str]
@@ -46,32 +55,31 @@ class Sight:
     cuda: Json | None  # what the trial printed: empty if it crashed, and None in an image without Python
 
 
-def probe(facts: Facts, image: str) -> Iterator[Finding]:
+def probe(facts: Facts, image: str) -> Iterator[Problem]:
     facts.local_info()
     facts.inventory()
     table = facts.node.table
     if not table.advertised:
         yield skip("no GPU kind is advertised")
-    ready = {device["uuid"] for device in facts.ready}
     for kind in table.advertised:
-        holdings = Holdings(facts.node.leases())
-        free = [unit for unit in table.units(kind) if ids.gpu_of(unit) in ready and not holdings.blockers(unit)]
+        allocator = Allocator(table.devices, Holdings(facts.node.leases()))
+        free = allocator.free_in(table.pools[ids.variable_of(kind)])
         if not free:
             yield skip(f"{kind} has no free GPU")
             continue
-        candidates = [table.devices[gpu] for gpu in ids.gpus_of(free)]
-        if not candidates[0]["slot_mib"]:  # a share by size goes where it fits best, whichever card is named
+        candidates = [table.cards[gpu] for gpu in ids.gpus_of(free)]
+        if not candidates[0].slot_mib:  # a share by size goes where it fits best, whichever card is named
             candidates = candidates[:1]
         try:
             with facts.docker() as api:
-                sight = read_sight(_run(api, image, f"{ids.variable_of(kind)}={free[0]}"))
+                probed = read_output(_run(api, image, f"{ids.variable_of(kind)}={free[0]}"))
         except SwarmhookError as error:
             yield fail(f"{kind}: {error.problem.message}", error.problem.fix or _FIX_ABOVE)
             continue
-        yield from judge(kind, candidates, sight, is_jetson=facts.snapshot["is_jetson"])
+        yield from judge(kind, candidates, probed, is_jetson=facts.snapshot["is_jetson"])
 
 
-def read_sight(output: str) -> Sight:
+def read_output(output: str) -> Probed:
     lines = [line.partition(" ") for line in output.splitlines()]
     said: dict[str, list[str]] = {}
     for word, _, rest in lines:
@@ -82,39 +90,39 @@ def read_sight(output: str) -> Sight:
         # The library may print lines of its own before the trial's.
         with suppress(ValueError):
             cuda = json.loads(output[output.rindex('{"step"') :].splitlines()[0])
-    return Sight(" ".join(said.get("nodes", ())).split(), said.get("denied", []), cuda)
+    return Probed(" ".join(said.get("nodes", ())).split(), said.get("denied", []), cuda)
 
 
-def judge(kind: str, candidates: list[Device], sight: Sight, *, is_jetson: bool = False) -> Iterator[Finding]:
+def judge(kind: str, candidates: list[Card], probed: Probed, *, is_jetson: bool = False) -> Iterator[Problem]:
     """The container should have got one of the candidates, and no other GPU."""
-    cards = [node for node in sight.nodes if _CARD_NODE.fullmatch(node)]
-    matches = [device for device in candidates if _is_all_of(cards, device)]
+    cards = [node for node in probed.nodes if _CARD_NODE.fullmatch(node)]
+    matches = [card for card in candidates if _is_all_of(cards, card)]
     if not matches:
-        problem = f"the container got {' '.join(cards) or 'no GPU'} in place of /dev/nvidia{candidates[0]['minor']}"
+        problem = f"the container got {' '.join(cards) or 'no GPU'} in place of /dev/nvidia{candidates[0].minor}"
         yield fail(f"{kind}: {problem}", "fix the failures above, and check the CDI spec or NVIDIA's runtime")
         return
     needs_control_nodes = not is_jetson and "/dev/dxg" not in cards
-    if needs_control_nodes and cdi.CONTROL not in sight.nodes:
+    if needs_control_nodes and cdi.CONTROL not in probed.nodes:
         yield fail(f"{kind}: the container got no {cdi.CONTROL}, so CUDA cannot start", NEW_SPEC)
-    elif needs_control_nodes and cdi.UVM not in sight.nodes:
+    elif needs_control_nodes and cdi.UVM not in probed.nodes:
         yield fail(f"{kind}: the container got no {cdi.UVM}, so CUDA cannot start", injection.LOAD_UVM)
-    elif sight.denied:
-        yield fail(f"{kind}: the container has {' '.join(sight.denied)}, but may not open it", NEW_SPEC)
+    elif probed.denied:
+        yield fail(f"{kind}: the container has {' '.join(probed.denied)}, but may not open it", NEW_SPEC)
     else:
-        yield ok(f"{kind}: the container got {cards[0]} ({matches[0]['model']}) alone")
-        yield replace(_judge_cuda(matches, sight.cuda), check="cuda")
+        yield ok(f"{kind}: the container got {cards[0]} ({matches[0].model}) alone")
+        yield _judge_cuda(matches, probed.cuda).marked(check="cuda")
 
 
-def _is_all_of(cards: list[str], device: Device) -> bool:
+def _is_all_of(cards: list[str], card: Card) -> bool:
     """Under WSL2 and on a Jetson the driver tells no minor."""
-    if device["minor"] is None:
+    if card.minor is None:
         return bool(cards)
-    return cards == [f"/dev/nvidia{device['minor']}"]
+    return cards == [f"/dev/nvidia{card.minor}"]
 
 
-def _judge_cuda(devices: list[Device], trial: Json | None) -> Finding:
+def _judge_cuda(devices: list[Card], trial: Json | None) -> Problem:
     """These messages go into the summary that users send, so they name no machine, image or UUID."""
-    model = devices[0]["model"]
+    model = devices[0].model
     if trial is None:
         return skip(f"{model}: CUDA was not checked, since the image has no python3", _OTHER_IMAGE)
     if not trial:
@@ -125,10 +133,12 @@ def _judge_cuda(devices: list[Device], trial: Json | None) -> Finding:
         return fail(f"{model}: libcuda.so.1 does not load in the container", NEW_SPEC)
     if trial["error"]:
         fix = "see whether CUDA starts outside a container, and look for Xid errors in 'sudo dmesg'"
+        if trial["error"] == "CUDA_ERROR_SYSTEM_NOT_READY":
+            fix = START_FABRIC_MANAGER
         return fail(f"{model}: {trial['step']} failed with {brief(trial['error'])}", fix)
     if trial["count"] != 1:
         return fail(f"{model}: CUDA sees {counted(trial['count'], 'GPU')}, and one was reserved", NEW_SPEC)
-    if not any(trial["uuid"] in device["uuid"].lower() for device in devices):
+    if not any(trial["uuid"] in card.uuid.lower() for card in devices):
         return fail(f"{model}: CUDA sees another GPU than the one that was reserved", NEW_SPEC)
     major, rest = divmod(trial["version"], 1000)
     return ok(f"{model}: CUDA {major}.{rest // 10} started on the reserved GPU, and 1 MiB was written and read back")
@@ -156,3 +166,52 @@ def _run(api: "docker.APIClient", image: str, reservation: str) -> str:
         return api.logs(container, stderr=False).decode(errors="replace")
     finally:
         api.remove_container(container, force=True, v=True)
+
+
+_UNKNOWN = "unknown"
+
+
+def of_run(facts: Facts, findings: list[Problem]) -> dict[str, str]:
+    inventory = facts.node.inventory
+    info = facts.info() if facts.info.works else {}
+    system = re.search(r'^PRETTY_NAME="?([^"\n]+)', facts.host_file("/etc/os-release"), re.M)
+    kernel = re.match(r"[\d.]*", os.uname().release)  # a local build can have any suffix
+    models = Counter(gpu.name for gpu in inventory.usable)
+    not_ok = dict.fromkeys(f"{each.check} {each.level}" for each in findings if each.level != "ok")
+    probes = Counter(each.level for each in findings if each.check == "probe")
+    trials = dict.fromkeys(f"{each.level}: {each.message}" for each in findings if each.check == "cuda")
+    return {
+        "swarmhook": f"{__version__}, Python {platform.python_version()}",
+        "system": f"{system[1] if system else _UNKNOWN}, Linux {kernel[0] if kernel else ''}, {os.uname().machine}",
+        "gpus": ", ".join(f"{number} x {model}" for model, number in models.items()) or "none",
+        "driver": f"{inventory.driver}, CUDA {inventory.cuda}" if inventory.driver else _UNKNOWN,
+        "docker": str(info.get("ServerVersion", _UNKNOWN)),
+        "cgroups": f"v{info.get('CgroupVersion')}, {info.get('CgroupDriver')}" if info else _UNKNOWN,
+        "runc": _runc_version(),
+        "toolkit": f"{_toolkit_version()}, {facts.node.settings.runtime['mode']} mode",
+        "injection": _injection(facts),
+        "checks": ", ".join(not_ok) or "all ok",
+        "probe": ", ".join(f"{number} {status}" for status, number in probes.items()),
+        "cuda": "; ".join(trials) or "not reached",
+    }
+
+
+def _runc_version() -> str:
+    with suppress(SwarmhookError):
+        return delivery.of_program("runc", "runc") or _UNKNOWN
+    return _UNKNOWN
+
+
+def _toolkit_version() -> str:
+    with suppress(Skipped, SwarmhookError):
+        return delivery.of_toolkit()
+    return _UNKNOWN
+
+
+def _injection(facts: Facts) -> str:
+    if facts.node.settings.choices.hook:
+        return "NVIDIA's hook"
+    with suppress(Skipped, SwarmhookError):
+        injector = injection.choose_injector([card.uuid for card in facts.ready], facts.snapshot)
+        return "a CDI spec" if injector.edits else "NVIDIA's runtime"
+    return _UNKNOWN

@@ -3,48 +3,51 @@
 import os
 from collections.abc import Iterator
 
+from swarmhook.base import files, ids, limits, paths, programs
+from swarmhook.base.errors import Problem
+from swarmhook.base.words import quoted
 from swarmhook.configure import front
-from swarmhook.engine import client, dockerd_check, dockerd_flags, pending, resources
-from swarmhook.engine.daemon_json import DEFAULT_RUNTIME, LABELS, RESOURCES, RESOURCES_MISSPELT, RUNTIME_NAME
+from swarmhook.engine import dockerd, dockerd_check, pending, resources
+from swarmhook.engine.daemon_json import DEFAULT_RUNTIME, RESOURCES, RESOURCES_MISSPELT, RUNTIME_NAME
 from swarmhook.node.advertised import possible_gpu_resources
 from swarmhook.node.choices import OUR_KEYS
 from swarmhook.node.settings import describe_stray
 from swarmhook.node.toml_values import NVIDIA_KEY
-from swarmhook.runtime import files, ids, limits, paths, programs
-from swarmhook.runtime.errors import quoted
 
-from .facts import Facts
-from .findings import CONFIGURE, CONFIGURE_AND_RESTART, Finding, Skipped, fail, ok, warn
+from .facts import CONFIGURE, CONFIGURE_AND_RESTART, Facts, Skipped, fail, ok, warn
 
 _TAKE_EFFECT = "run 'sudo swarmhook configure --restart'"
 
 
-def settings(facts: Facts) -> Iterator[Finding]:
+def settings(facts: Facts) -> Iterator[Problem]:
     config = facts.config.examine()
-    if facts.node.settings_problem:  # in the file of cordons or of failures
-        yield Finding("fail", facts.node.settings_problem)
-    for fault in config.faults:
-        yield Finding("fail", fault)
+    if facts.node.withdrawals_problem:
+        yield facts.node.withdrawals_problem
+    if facts.node.docker_files.offer_problem:
+        yield facts.node.docker_files.offer_problem
+    yield from config.faults
     for *tables, key in config.misplaced_keys():
         problem = f"{key} sits inside [{'.'.join(tables)}] in {paths.CONFIG}, where nothing reads it"
         yield fail(problem, f"move it above the first table, or {CONFIGURE}")
     for path in config.stray_choices():
-        yield Finding("fail", describe_stray(path))
+        yield describe_stray(path)
     for key, nearest in config.unknown_keys().items():
         fix = f"rename it to {nearest}" if nearest else f"remove it; the keys are {', '.join(OUR_KEYS)}"
         yield fail(f"{paths.CONFIG} has the unknown key {quoted(key)} under [swarmhook]", fix)
     if isinstance(config.data.get(NVIDIA_KEY), list):
         yield fail(f"{NVIDIA_KEY} is an array, on which NVIDIA's runtime fails", CONFIGURE)
+    if config.choices.original and not config.choices.has_safe_defaults:
+        yield warn("this node still has the defaults of an earlier release", CONFIGURE)
     yield ok(paths.CONFIG)
 
 
-def daemon_json(facts: Facts) -> Iterator[Finding]:
+def daemon_json(facts: Facts) -> Iterator[Problem]:
     daemon = facts.daemon.examine()
     rejections = resources.rejections(daemon.resources)
     for problem in rejections:
         yield fail(f"dockerd will not start: {problem}", f"correct it in {daemon.name}, or {CONFIGURE}")
     for flag in facts.startup().clashes(daemon.data):
-        yield Finding("fail", dockerd_flags.clash_problem(flag, daemon.name))
+        yield dockerd.clash_problem(flag, daemon.name)
     if RESOURCES_MISSPELT in daemon.data:
         yield fail(f"dockerd ignores {RESOURCES_MISSPELT}; the key is {RESOURCES}", CONFIGURE)
     if not rejections and (complaint := dockerd_check.complaint(daemon.source).complaint):
@@ -52,22 +55,22 @@ def daemon_json(facts: Facts) -> Iterator[Finding]:
     yield ok(daemon.name)
 
 
-def variables(facts: Facts) -> Iterator[Finding]:
+def variables(facts: Facts) -> Iterator[Problem]:
     facts.config()
     node = facts.node
-    if node.docker_files_problem and not node.resources:
+    if node.docker_files.problem and not node.docker_files.resources:
         raise Skipped("needs daemon.json")
     for kind in node.table.advertised:
         variable = ids.variable_of(kind)
         if variable not in node.table.gpu_variables:
             yield fail(f"{kind} is advertised but {variable} is not in swarm-resources, so its tasks fail", CONFIGURE)
     if facts.inventory.works:
-        for problem in possible_gpu_resources(node.resources, node.table.advertised):
-            yield Finding("warn", problem)
+        for problem in possible_gpu_resources(node.docker_files.resources, node.table.advertised):
+            yield problem.marked("warn")
     yield ok("every advertised GPU kind is in swarm-resources")
 
 
-def runtime(facts: Facts) -> Iterator[Finding]:
+def runtime(facts: Facts) -> Iterator[Problem]:
     daemon, startup = facts.daemon(), facts.startup()
     default = daemon.default_runtime or startup.value(DEFAULT_RUNTIME, "runc")
     if default != RUNTIME_NAME and facts.config().choices.hook:
@@ -84,7 +87,7 @@ def runtime(facts: Facts) -> Iterator[Finding]:
         yield fail(problem, _TAKE_EFFECT)
 
 
-def _hook_install(facts: Facts, default: str) -> Iterator[Finding]:
+def _hook_install(facts: Facts, default: str) -> Iterator[Problem]:
     config = facts.config()
     mode = config.runtime["mode"]
     needs = "and a --hook install needs"
@@ -97,7 +100,7 @@ def _hook_install(facts: Facts, default: str) -> Iterator[Finding]:
     yield ok("NVIDIA's runtime is the default, with swarmhook as its hook")
 
 
-def front_script(facts: Facts) -> Iterator[Finding]:
+def front_script(facts: Facts) -> Iterator[Problem]:
     path = _front_in_use(facts)
     script = files.read_if_present(facts.root + path, limits.MIB)
     if script is None or not os.access(facts.root + path, os.X_OK):
@@ -126,16 +129,11 @@ def _front_in_use(facts: Facts) -> str:
     return paths.HOOK_FRONT if is_hook else paths.RUNTIME_FRONT
 
 
-def running_daemon(facts: Facts) -> Iterator[Finding]:
+def running_daemon(facts: Facts) -> Iterator[Problem]:
     version = facts.info.examine().get("ServerVersion")
     info = facts.local_info()
     waiting = pending.compare(facts.daemon(), info, facts.startup())
-    if waiting.differences.keys() <= {RESOURCES, LABELS} and _only_advertises_too_much(facts, info):
-        yield warn(
-            "the running Docker still advertises a GPU that is out of service, so a task may be sent and refused",
-            "no restart is needed: with this node's monitor on, 'swarmhook sync' on a manager corrects swarm's count",
-        )
-    elif waiting.differences:
+    if waiting.differences:
         first, *others = waiting.differences
         also = f" (also pending: {', '.join(others)})" if others else ""
         yield fail(f"a {waiting.action} is pending: {waiting.differences[first]}{also}", _way_to_apply(waiting))
@@ -151,24 +149,3 @@ def _way_to_apply(waiting: pending.Pending) -> str:
         caution = "New labels are a node update, so first see what 'swarmhook doctor' on a manager says"
         return f"{_TAKE_EFFECT}, which will only reload Docker. {caution}"
     return f"{_TAKE_EFFECT}, which will only reload Docker"
-
-
-def _only_advertises_too_much(facts: Facts, info: client.Info) -> bool:
-    """Whether the running Docker's resources are those of its settings, plus cards that no task is given anyway."""
-    wanted = resources.group(facts.node.resources)
-    running = resources.from_api(info.get("GenericResources"))
-    changed = [kind for kind in {*wanted, *running} if set(wanted.get(kind, ())) != set(running.get(kind, ()))]
-    harmless = [kind for kind in changed if _surplus_is_out(facts, wanted.get(kind, []), running.get(kind, []))]
-    return bool(changed) and harmless == changed
-
-
-def _surplus_is_out(facts: Facts, wanted: list[str], running: list[str]) -> bool:
-    """These are the values of one kind."""
-    running_count = resources.count_in(running) if running else None
-    if running_count is not None:
-        wanted_count = resources.count_in(wanted) if wanted else 0
-        has_card_out = any(device["state"] in ("excluded", "failed") for device in facts.node.table.devices.values())
-        return has_card_out and wanted_count is not None and wanted_count < running_count
-    ready = {device["uuid"] for device in facts.ready}
-    surplus = ids.gpus_of(set(running) - set(wanted))
-    return set(wanted) <= set(running) and all(ids.is_full_uuid(gpu) and gpu not in ready for gpu in surplus)

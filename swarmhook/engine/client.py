@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from swarmhook.runtime.errors import SwarmhookError, brief
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import brief
 
-from . import address
+from . import dockerd, systemd
 
 if TYPE_CHECKING:
     import docker
+    import requests
 
 TIMEOUT_SECONDS = 10
 
@@ -31,7 +33,10 @@ class NoAnswer(SwarmhookError):
 
 @contextmanager
 def connect(root: str = "", *, local: bool = False) -> Iterator["docker.APIClient"]:
-    """The daemon of DOCKER_HOST or the current context, or with `local` the one that this node's files are for."""
+    """The daemon of DOCKER_HOST or the current context, or with `local` the one that this node's files are for.
+
+    It never starts a Docker that someone has stopped.
+    """
     # Imported late, since they take longer to load than most commands take to run.
     import docker
     import requests
@@ -40,12 +45,22 @@ def connect(root: str = "", *, local: bool = False) -> Iterator["docker.APIClien
     try:
         parameters = _parameters(root, local)
         where = parameters["base_url"]
+        is_local = local or where.endswith("/run/docker.sock")
+        if is_local and where.startswith("unix://") and systemd.would_start_docker(root):
+            raise _not_running(where)
         with _open(parameters) as api:
             yield api
     except docker.errors.APIError as error:
         raise SwarmhookError(f"Docker answered: {brief(str(error.explanation or error), 1000)}") from error
     except (docker.errors.DockerException, requests.RequestException) as error:
         raise _unreachable(where, error) from error
+
+
+@contextmanager
+def connect_to_manager(root: str = "") -> Iterator["docker.APIClient"]:
+    with connect(root) as api:
+        require_manager(api.info())
+        yield api
 
 
 def _parameters(root: str, local: bool) -> dict[str, Any]:
@@ -58,13 +73,13 @@ def _parameters(root: str, local: bool) -> dict[str, Any]:
         return dict(kwargs_from_env())
     if not local and (not root or os.environ.get("DOCKER_CONTEXT")):
         context = ContextAPI.kwargs_from_context()
-        if context and not context["base_url"].endswith(f"unix://{address.SYSTEM_SOCKET}"):
+        if context and not context["base_url"].endswith(f"unix://{dockerd.SYSTEM_SOCKET}"):
             return {**kwargs_from_env(), **context}
-    url = address.of_local_daemon(root)
+    url = dockerd.of_local_daemon(root)
     if not url:
         raise SwarmhookError(
             "this node's Docker listens only on TCP with TLS, so swarmhook cannot ask it",
-            f'add "unix://{address.SYSTEM_SOCKET}" to its hosts',
+            f'add "unix://{dockerd.SYSTEM_SOCKET}" to its hosts',
         )
     return {"base_url": url}
 
@@ -88,9 +103,13 @@ def _unreachable(where: str, error: BaseException) -> SwarmhookError:
         if isinstance(cause, PermissionError):
             return NotAllowed(f"this user may not use Docker's socket ({where})", "run this with sudo")
         if isinstance(cause, (FileNotFoundError, ConnectionRefusedError)):
-            return NotRunning(f"Docker is not running ({where})", "start it with 'sudo systemctl start docker'")
+            return _not_running(where)
     problem = f"cannot reach Docker ({where}): {brief(str(causes[-1]), 300)}"
     return SwarmhookError(problem, "check DOCKER_HOST and 'docker context ls'")
+
+
+def _not_running(where: str) -> NotRunning:
+    return NotRunning(f"Docker is not running ({where})", "start it with 'sudo systemctl start docker'")
 
 
 def _causes(error: BaseException) -> list[BaseException]:
@@ -119,3 +138,36 @@ def is_over_ssh(api: "docker.APIClient") -> bool:
 
 def is_this_machine(info: Info) -> bool:
     return bool(info.get("Name") == os.uname().nodename)
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if value else None
+    return value
+
+
+def url_of(api: "docker.APIClient", path: str) -> str:
+    return f"{api.base_url}/v{api.api_version}{path}"
+
+
+def complaint_in(response: "requests.Response") -> str:
+    try:
+        return brief(str(response.json()["message"]).rpartition(" desc = ")[2], 300)  # without gRPC's preamble
+    except (ValueError, KeyError, TypeError):
+        return brief(response.text, 300)
+
+
+def is_manager(info: Info) -> bool:
+    return bool(dig(info, "Swarm", "ControlAvailable"))
+
+
+def is_leader(api: "docker.APIClient", info: Info) -> bool:
+    if not is_manager(info):
+        return False
+    return bool(dig(api.inspect_node(info["Swarm"]["NodeID"]), "ManagerStatus", "Leader"))
+
+
+def require_manager(info: Info) -> None:
+    if not is_manager(info):
+        where = "a worker" if dig(info, "Swarm", "LocalNodeState") == "active" else "not in a swarm"
+        raise SwarmhookError(f"{info.get('Name')} is {where}", "run this on a manager, or point DOCKER_HOST at one")

@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from swarmhook.base import fastjson, files, limits
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.words import quoted
 from swarmhook.formats import text
-from swarmhook.runtime import fastjson, files, limits
-from swarmhook.runtime.errors import Problem, SwarmhookError, quoted
 
 RESOURCES = "node-generic-resources"
 RESOURCES_MISSPELT = "node-generic-resource"  # the flag's name, which dockerd accepts here and ignores

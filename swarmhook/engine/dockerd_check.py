@@ -1,11 +1,10 @@
-"""Having dockerd judge a daemon.json before it is written."""
+"""Asking the dockerd program, which need not be running, for its version and its verdict on a daemon.json."""
 
-import subprocess
 import tempfile
 from dataclasses import dataclass
 
-from swarmhook.runtime import programs
-from swarmhook.runtime.errors import brief
+from swarmhook.base import processes, programs
+from swarmhook.base.words import brief
 
 _VALIDATE_SECONDS = 30
 
@@ -16,6 +15,12 @@ class Verdict:
 
     complaint: str = ""
     could_not_judge: str = ""
+
+
+def version() -> str:
+    """Empty where it is not installed, or does not say."""
+    done = processes.run("dockerd", "--version", seconds=_VALIDATE_SECONDS)
+    return done.stdout.partition("version ")[2].partition(",")[0]
 
 
 def complaint(source: str) -> Verdict:
@@ -36,11 +41,7 @@ def _validate(dockerd: str, source: str) -> str:
     with tempfile.NamedTemporaryFile(suffix=".json") as file:
         file.write(source.encode())
         file.flush()
-        command = [dockerd, "--validate", "--config-file", file.name]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_VALIDATE_SECONDS)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return str(error)
+        done = processes.run(dockerd, "--validate", "--config-file", file.name, seconds=_VALIDATE_SECONDS)
     if done.returncode == 0:
         return ""
     reason = (done.stderr or done.stdout).strip().rpartition(f"{file.name}: ")[2]

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from swarmhook.runtime.errors import listed
+from swarmhook.base.words import listed
 
 from . import resources
 from .daemon_json import DEFAULT_RUNTIME, LABELS, RESOURCES, RUNTIME_NAME, RUNTIMES, DaemonJson
-from .dockerd_flags import Startup
+from .dockerd import Startup
 
 LABEL_PREFIX = "swarmhook."
 _SHOWN = 2

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from swarmhook.runtime.errors import quoted
+from swarmhook.base.words import quoted
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 

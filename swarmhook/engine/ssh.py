@@ -18,7 +18,8 @@ import requests
 from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.transport.unixconn import UnixHTTPAdapter, UnixHTTPConnection, UnixHTTPConnectionPool
 
-from swarmhook.runtime.errors import SwarmhookError, brief, quoted
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import brief, quoted
 
 _PLACEHOLDER = "unix:///ssh"  # has the SDK send its requests to the adapter mounted at _SCHEME
 _SCHEME = "http+docker://"

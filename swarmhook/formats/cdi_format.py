@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from swarmhook.runtime import fastjson
-from swarmhook.runtime.errors import SwarmhookError, listed, quoted
-from swarmhook.runtime.shapes import Json
+from swarmhook.base import fastjson
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.shapes import Json
+from swarmhook.base.words import listed, quoted
 
 from . import yaml_tree
 
@@ -65,6 +66,8 @@ def parse(source: str, file: str) -> CdiSpec:
     else:
         data = yaml_tree.parse(source, file).data()
     version = data.get("cdiVersion") if isinstance(data, dict) else None
+    if version is None:
+        raise SwarmhookError(f"{file} is not a CDI spec, since it has no cdiVersion", _FIX)
     if str(version).removeprefix("v") not in VERSIONS:
         problem = f"{file} has cdiVersion {quoted(version)}, and swarmhook reads {VERSIONS[0]} to {VERSIONS[-1]}"
         raise SwarmhookError(problem, f"{_FIX}, or upgrade swarmhook")

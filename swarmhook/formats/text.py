@@ -1,20 +1,26 @@
-"""Text files as people save them."""
+"""Text as people write it: their files, and their misspellings."""
 
-import codecs
+import difflib
+import json
 import sys
+from collections.abc import Iterable
 
-from swarmhook.runtime import files
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.base import files
+from swarmhook.base.errors import SwarmhookError
 
 
 def decode(data: bytes, name: str) -> str:
     """UTF-8, or UTF-16 as PowerShell writes it, without the byte order mark. Line ends are kept."""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SwarmhookError(f"{name} line {line} is not UTF-8 text", "save the file as UTF-8") from None
+
+
+def decode_leniently(data: bytes) -> str:
+    """For another program's file, of which we need only a few words."""
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def read(path: str, limit: int) -> str:
@@ -37,3 +43,13 @@ def position(text: str, offset: int) -> str:
     line = text.count("\n", 0, offset) + 1
     column = offset - text.rfind("\n", 0, offset)
     return f"line {line}, column {column}"
+
+
+_LOOSELY_ALIKE = 0.4  # low enough to lead from `gpu` to `gpu_rtx3080`
+
+
+def nearest(name: str, candidates: Iterable[str], *, alike: float = _LOOSELY_ALIKE) -> str:
+    """The likeliest meaning of a misspelt name, or nothing."""
+    by_lower_case = {candidate.lower(): candidate for candidate in candidates if candidate != name}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, 1, alike)
+    return by_lower_case[close[0]] if close else ""

@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
-from swarmhook.runtime import limits
-from swarmhook.runtime.errors import SwarmhookError, brief
+from swarmhook.base import limits
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import brief
 
 Form = Literal["scalar", "map", "list", "alias"]
 

@@ -1,127 +1,136 @@
-"""When a card fails and when it returns. Pure: the caller brings what was seen, and stores what comes out.
+"""Gathers the evidence on each card's health, and makes the judgement hold: in the record, and in the event log."""
 
-A card is out of service while there is evidence against it. Each piece of evidence is removed only by something that
-answers it, never by silence: a driver that hangs, or lacks a call, leaves every card as it was.
-"""
+import time
 
-from dataclasses import dataclass, field
+from swarmhook.base import events
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.shapes import Event
+from swarmhook.base.words import brief
+from swarmhook.formats import times
+from swarmhook.node import withdrawals
+from swarmhook.node.cards import Card
+from swarmhook.node.withdrawals import HealthRecord
+from swarmhook.nvidia import health, kernel_log
+from swarmhook.nvidia.gpus import Inventory
+from swarmhook.nvidia.health import CardHealth, Observation
+from swarmhook.nvidia.kernel_log import DriverLoaded, KernelLog, Message, Position, Xid
 
-from swarmhook.nvidia.kernel_log import DriverLoaded, Message, Xid
-from swarmhook.nvidia.readings import Reading
-from swarmhook.nvidia.verdicts import HARMLESS_ACTIONS, RESET_ACTIONS, Evidence, Source, drivers_evidence, verdict
+from .threads import Log
 
-# A card that fails this often within this time stays out until a person puts it back.
-REPEATS = 3
-REPEAT_DAYS = 3
+# A faulty program can log thousands, which would push everything else out of the event log.
+MOST_XID_EVENTS = 10
 
-# The Xids that NVIDIA's catalogue answers with a reset or a reboot. It says the same of 109, but applications cause
-# that one too, so it is left to the driver's own verdict.
-RESET_XIDS = frozenset({46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158})
-_LINK_XIDS = range(144, 151)
-
-# In the order in which they are shown.
-_SOURCES: tuple[Source, ...] = ("remap", "fault", "verdict", "kernel")
-
-
-@dataclass(frozen=True)
-class CardHealth:
-    evidence: Evidence = field(default_factory=dict)
-    since: int = 0  # when it left service, or 0 while it is in service
-    failures: list[int] = field(default_factory=list)  # when it has failed lately
-    kept_out: str = ""  # why, for a card that keeps failing
-
-    @property
-    def failed(self) -> bool:
-        return bool(self.evidence or self.kept_out)
-
-    @property
-    def reason(self) -> str:
-        return self.kept_out or _summary(self.evidence)
+News = list[tuple[Event, str]]
 
 
-@dataclass(frozen=True)
-class Observation:
-    """What one pass saw of one card."""
+class HealthWatch:
+    def __init__(self, root: str, log_path: str, log: Log) -> None:
+        self._root = root
+        self._log = log
+        self._kernel_log = KernelLog(log_path)
+        # The record is not rewritten for lines that say nothing of a GPU, so we can be further on than it is.
+        self._stored_position: Position | None = None
+        self._position = Position()
+        # Cards that the log spoke against while the driver was being asked. It may have read them before that.
+        self._accused: set[str] = set()
 
-    now: int
-    reading: Reading | None = None
-    messages: list[Message] = field(default_factory=list)  # in the order of the kernel's log
-    rebooted: bool = False
-    reading_may_be_older: bool = False  # than some of the evidence, which it then cannot answer
+    def update(self, cards: dict[str, Card], said: Inventory | None) -> None:
+        """`said` is the driver's answer, or None while it is awaited. An old one could undo what the log has said."""
+        whole_cards = {uuid: card for uuid, card in cards.items() if card.uuid and not card.parent}
+        with withdrawals.HEALTH.lock(self._root):
+            try:
+                news = self._update(whole_cards, said)
+            except BaseException:
+                # So that the same lines are read again.
+                self._kernel_log.close()
+                self._stored_position = None
+                raise
+        withdrawals.HEALTH.move_to_disk(self._root)
+        withdrawals.CORDONS.move_to_disk(self._root)
+        for event, message in news:
+            events.record(self._root, event, "", message)
+            self._log.say(message)
 
+    def _update(self, cards: dict[str, Card], said: Inventory | None) -> News:
+        boot = times.boot_id(self._root)
+        stored = withdrawals.load_health(self._root)
+        rebooted = bool(stored.boot_id and boot) and stored.boot_id != boot
+        # Until the driver has told where the cards are, the lines are left for a later pass.
+        reads_log = bool(said and (said.gpus or said.unreadable)) or any(card.pci for card in cards.values())
+        messages = self._new_messages(stored, boot) if reads_log else []
+        news = _xid_news(messages, cards)
+        if stored.damage:
+            news.append(("warning", f"{stored.damage}, so it was begun afresh; failed GPUs stay out of service"))
 
-def judge(before: CardHealth, seen: Observation) -> CardHealth:
-    evidence = dict(before.evidence)
-    if seen.rebooted:
-        evidence = _after_reset(evidence)
+        judged = {}
+        for uuid in dict.fromkeys([*cards, *stored.cards]):
+            card, before = cards.get(uuid), stored.cards.get(uuid, CardHealth())
+            reading = said.card_of(uuid, card.index) if said and card else None
+            own_messages = [message for message in messages if _concerns(message, card)]
+            if before.failed and not stored.boot_id:
+                own_messages = []  # with no record the log is read from its start, and old lines prove no mending
+            seen = Observation(int(time.time()), reading, own_messages, rebooted, uuid in self._accused)
+            after = health.judge(before, seen)
+            if said:
+                self._accused.discard(uuid)
+            elif after.evidence.keys() - before.evidence.keys():
+                self._accused.add(uuid)
+            news += _change_news(card.name if card else uuid, before, after)
+            if after != CardHealth():
+                judged[uuid] = after
 
-    answered = set() if seen.reading_may_be_older else _answered_by(seen.reading) & evidence.keys()
-    evidence = {source: text for source, text in evidence.items() if source not in answered}
-    was_reset = bool(answered & {"fault", "verdict"})
-    if was_reset:
-        evidence.pop("kernel", None)
+        if messages or judged != stored.cards or boot != stored.boot_id:
+            position = self._position if reads_log else stored.kernel_log
+            withdrawals.save_health(self._root, HealthRecord(boot, position, judged))
+        return news
 
-    # The driver's present verdict is newer than the Xids that led up to the reset.
-    if not (was_reset and seen.reading and seen.reading.recovery_action == 0):
-        for message in seen.messages:
-            evidence = _after_message(evidence, message)
-
-    evidence.update(drivers_evidence(seen.reading))
-    return _with_history(before, evidence, seen.now)
-
-
-def _needs_reset(xid: Xid) -> bool:
-    return xid.number in RESET_XIDS or (xid.number in _LINK_XIDS and xid.link_fatal)
-
-
-def _answered_by(reading: Reading | None) -> set[Source]:
-    """The sources of evidence on which this reading says that all is well."""
-    sources: set[Source] = set()
-    if reading is None or reading.error or reading.fault:
-        return sources
-    if reading.recovery_action not in RESET_ACTIONS:
-        sources.add("fault")
-    if reading.recovery_action in HARMLESS_ACTIONS:
-        sources.add("verdict")
-    if reading.remap_failed is False:
-        sources.add("remap")
-    return sources
-
-
-def _after_reset(evidence: Evidence) -> Evidence:
-    """No reset mends failed remapping."""
-    return {source: text for source, text in evidence.items() if source == "remap"}
-
-
-def _after_message(evidence: Evidence, message: Message) -> Evidence:
-    if isinstance(message, DriverLoaded) or message.recovery_action == 0:
-        return _after_reset(evidence)
-    if message.recovery_action in RESET_ACTIONS:
-        return {**evidence, "verdict": verdict(message.recovery_action)}
-    if _needs_reset(message):
-        # The first is kept: it is the cause, and later ones are its echoes.
-        return {"kernel": f"the kernel logged Xid {message.number} ({message.text})", **evidence}
-    return evidence
-
-
-def _with_history(before: CardHealth, evidence: Evidence, now: int) -> CardHealth:
-    if before.failed:
-        still_out = bool(evidence or before.kept_out)
-        return CardHealth(evidence, before.since if still_out else 0, before.failures, before.kept_out)
-
-    failures = [time for time in before.failures if now - time < REPEAT_DAYS * 86400]
-    if not evidence:
-        return CardHealth(failures=failures)
-    failures.append(now)
-    kept_out = ""
-    if len(failures) >= REPEATS:
-        kept_out = (
-            f"it failed {len(failures)} times in {REPEAT_DAYS} days, so it stays out until 'swarmhook uncordon'. "
-            f"The last time, {_summary(evidence)}"
-        )
-    return CardHealth(evidence, now, failures, kept_out)
+    def _new_messages(self, stored: HealthRecord, boot: str) -> list[Message]:
+        if stored.kernel_log != self._stored_position:
+            self._stored_position = self._position = stored.kernel_log
+        try:
+            messages, self._position = self._kernel_log.read(self._position, boot)
+        except SwarmhookError as error:
+            self._log.note("kernel log", [error.problem])
+            return []
+        problems = []
+        if line := self._kernel_log.not_understood:
+            message = (
+                f"the kernel's log has an Xid in a form that cannot be read, so no card was judged by it: {brief(line)}"
+            )
+            problems.append(
+                Problem(message, "leave out --kernel-log, or give it a plain file that syslog or dmesg writes")
+            )
+        self._log.note("kernel log", problems)
+        return messages
 
 
-def _summary(evidence: Evidence) -> str:
-    texts = dict.fromkeys(evidence[source] for source in _SOURCES if source in evidence)
-    return ", and ".join(texts)
+def _concerns(message: Message, card: Card | None) -> bool:
+    if isinstance(message, DriverLoaded):
+        return True
+    if card is None:
+        return False
+    if card.pci:
+        return message.address == kernel_log.address_of(card.pci)
+    return message.uuid == card.uuid
+
+
+def _xid_news(messages: list[Message], cards: dict[str, Card]) -> News:
+    firsts: dict[tuple[str, int], Xid] = {}
+    for message in messages:
+        if isinstance(message, Xid):
+            firsts.setdefault((message.address, message.number), message)
+    news: News = []
+    for xid in list(firsts.values())[-MOST_XID_EVENTS:]:
+        names = [card.name for card in cards.values() if _concerns(xid, card)]
+        name = names[0] if names else f"the GPU at {xid.address}"
+        what = "could not be started" if xid.number == kernel_log.NOT_NUMBERED else f"logged Xid {xid.number}"
+        news.append(("xid", f"{name} {what}: {xid.text}"))
+    return news
+
+
+def _change_news(name: str, before: CardHealth, after: CardHealth) -> News:
+    if after.failed and not before.failed:
+        return [("failed", f"{name} has failed: {after.reason}")]
+    if before.failed and not after.failed:
+        return [("recovered", f"{name} has recovered. It had failed because {before.reason}")]
+    return []

@@ -1,241 +1,235 @@
-"""The monitor: its pass, and the loop around it.
+"""The monitor. The driver, doctor's checks and the swarm can each take many seconds, so each has a thread.
 
-The driver, doctor's checks and the swarm can each take many seconds, so each is asked in the background. The report
-is written from whatever has come in, and so stays fresh while one of them hangs.
+The report is written from whatever has come in, and so stays fresh while one of them hangs.
 """
 
+import os
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
 
-from swarmhook.node import inventory, settings, survey
+from swarmhook.base import files, paths
+from swarmhook.base.errors import Problem
+from swarmhook.doctor import checks
+from swarmhook.node import idle, inventory, reports, survey
+from swarmhook.node import snapshot as snapshot_builder
+from swarmhook.node.look import look
+from swarmhook.node.reports import Report
 from swarmhook.node.survey import DriverAnswer, Survey
-from swarmhook.nvidia.readings import Readings
-from swarmhook.runtime import files, paths, snapshot
-from swarmhook.runtime.errors import Problem, SwarmhookError
-from swarmhook.swarm import reports
-from swarmhook.swarm.reports import Finding, Report
+from swarmhook.runtime import recovery, snapshot
+from swarmhook.runtime.leases import LeaseBook, is_alive
+from swarmhook.usage import exchange
+from swarmhook.usage.recorder import Recorder
 
-from . import cluster, driver, report, tenants
-from .background import Background
-from .cluster import ClusterView
-from .driver import Sight
-from .publisher import Publisher
-from .steps import Steps
-from .usage.recorder import Recorder
-from .watch import HealthWatch
+from .endings import Endings
+from .health import HealthWatch
+from .leader import Leader
+from .metrics import Publisher
+from .threads import Log, Repeating
 
 DOCTOR_SECONDS = 300
-# Between passes, how often it looks for a new cordon or lease.
-GLANCE_SECONDS = 1
-_DRIVER_PATIENCE = 5
-_ONLY_ONE = paths.RUN + "/monitor.lock"
+_CHANGES_SECONDS = 0.25
+_HOURS_SECONDS = 0.5
+# Without persistence mode each question starts every idle card. The kernel's log is still read at each pass.
+_SECONDS_WITH_SLEEPING_CARDS = 60
+_SECONDS_WITH_NOTHING_TO_WATCH = 300
+# Once the driver has taken this long, the kernel's log is read without it, since that may say why it is silent.
+_SLOW_DRIVER_SECONDS = 1
+_DRIVER_QUEUE = paths.RUN + "/monitor-driver.lock"
 _NO_ANSWER_YET = Problem("the NVIDIA driver has not answered yet")
 
 
-@dataclass(frozen=True)
-class Voice:
-    """Where the monitor's words go."""
-
-    say: Callable[[str], None]
-    warn: Callable[[Problem], None]
-
-
 class Monitor:
-    def __init__(self, root: str, kernel_log: str, publisher: Publisher, voice: Voice) -> None:
+    def __init__(self, root: str, kernel_log: str, publisher: Publisher, log: Log) -> None:
         self._root = root
         self._publisher = publisher
-        self._voice = voice
-        self.steps = Steps(root, voice.warn)
-        self.report: Report | None = None
-        self._health = HealthWatch(root, kernel_log)
-        self._usage = Recorder(root, self.steps)
+        self._log = log
+        self._health = HealthWatch(root, kernel_log, log)
+        self._recorder = Recorder(root)
+        self._endings = Endings(root)
+        self._leader = Leader(root, log, counts_waiting=publisher.is_wanted)
 
-        self._driver: Background[Sight] = Background()
-        self._sight: Sight | None = None
-        self._no_answer = DriverAnswer("silent", inventory.last_good(root), _NO_ANSWER_YET)
-        self._doctor: Background[list[Finding]] = Background()
-        self._findings: list[Finding] = []
-        self._doctor_due = 0.0
-        self._cluster: Background[ClusterView] = Background()
-        self._waiting: dict[str, int] | None = None
+        self._driver = Repeating("driver", self._ask_driver, log)
+        self._kernel_log = Repeating("health", self._read_kernel_log, log)
+        self._doctor = Repeating("doctor", self._examine, log)
+        self.report = Repeating("report", self._write_report, log)
+        self._metrics = Repeating("metrics", self._publish, log)
+        self._swarm = Repeating("swarm", self._leader.attend, log)
+        self._hours = Repeating("GPU hours", self._count_hours, log)
+        self._answers = Repeating("answers about GPU hours", lambda: exchange.answer_couriers(root), log)
 
-        self._node: Survey | None = None
-        self._node_stamps: dict[str, object] = {}  # of the files that it was made from
-        self._leases_stamp: object = None
-        self._docker_answered = False
+        no_answer = DriverAnswer("silent", inventory.last_good(root), _NO_ANSWER_YET)
+        self._node = survey.gather(root, lambda _settings: no_answer)
+        self._node_lock = threading.Lock()
+        self._asking_since: float | None = None
+        self._asked = 0.0
+        self._leases = self._node.leases()
+        self._containers: object = None
+        self._snapshot_source: object = None
+        self._examined: object = None
 
     def run(self, interval: float) -> None:
-        """Until the process is stopped."""
-        self._usage.start()
-        while True:
-            next_pass = time.monotonic() + interval
-            self.steps.attempt("pass", self.make_pass)
-            while (left := next_pass - time.monotonic()) > 0:
-                time.sleep(min(left, GLANCE_SECONDS))
-                self.steps.attempt("glance", self.glance)
+        """Until the process is stopped. Whatever changes on the node is reported at once."""
+        self._leader.follow_the_swarm(on_news=self._swarm.wake)
+        self._driver.start(every=interval)
+        self._kernel_log.start(every=None)
+        self._doctor.start(every=DOCTOR_SECONDS)
+        self.report.start(every=interval + 2 * _SLOW_DRIVER_SECONDS)
+        self._metrics.start(every=None)
+        self._swarm.start(every=interval, after_a_wake=1)  # swarm takes a moment to act on what it is told
+        self._hours.start(every=_HOURS_SECONDS)
+        self._answers.start(every=interval)
+        try:
+            while True:
+                time.sleep(_CHANGES_SECONDS)
+                self._react()
+        finally:
+            self._recorder.is_closing = True
+            self._hours.run()
 
     def run_once(self) -> None:
-        """One pass that waits for each of its parts."""
-        self._start_driver()
-        if not self._take_driver(patience=None):
-            self._judge()
-        self._ask_doctor()
-        self._take_doctor(patience=None)
-        self._write_report()
-        self._start_cluster()
-        self._take_cluster(patience=None)
-        self._publish()
-        self._usage.close()
+        self._driver.run()
+        self._note_containers()
+        self.report.run()
+        self._doctor.run()
+        self.report.run()
+        # A monitor that is running counts the hours itself.
+        with suppress(files.LockBusy), files.Lock(self._root + paths.MONITOR_LOCK, seconds=0):
+            self._recorder.is_closing = True
+            self._hours.run()
+            self._answers.run()
+        self._swarm.run()
+        self._metrics.run()
 
-    def make_pass(self) -> None:
-        self._start_driver()
-        if not self._take_driver(_DRIVER_PATIENCE):
-            self._judge()  # the kernel's log may say why the driver is silent
-        self._write_report()
-        self._publish()
-        self._ask_doctor()
-        self._start_cluster()
-
-    def glance(self) -> None:
-        """Passes news on at once, so that the placeholders need not wait for this node's next pass as well."""
-        has_news = [self._take_driver(0), self._take_doctor(0), self._files_changed(), self._leases_changed()]
-        if any(has_news):
-            self._write_report()
-        if self._take_cluster(0) or any(has_news):
-            self._publish()
-
-    def close(self) -> None:
-        self._health.close()
-        self._usage.close()
-
-    # The driver and the cards' health
-
-    def _start_driver(self) -> None:
-        driver_root = self._node.settings.driver_root if self._node else _driver_root(self._root)
-        look = partial(driver.look, self._root, driver_root, self._sight)
-        self._driver.start(partial(self.steps.attempt, "driver", look))
-
-    def _take_driver(self, patience: float | None) -> bool:
-        sight = self._driver.collect(patience)
-        if sight is None:
+    def _note_containers(self) -> bool:
+        """Whether any has come or gone. It reads only files, so the hours are counted while Docker hangs."""
+        node = self._node
+        folders = [snapshot.stamp(each) for each in (self._root + paths.LEASES, *recovery.bundle_folders(self._root))]
+        stamp = folders, sum(not is_alive(lease) for lease in self._leases), id(node.table)
+        if stamp == self._containers:
             return False
-        self._sight = sight
-        self._judge(sight.readings)
+        self._endings.notice([*self._leases, *LeaseBook(self._root).ended()])
+        self._containers, self._leases = stamp, node.leases()
         return True
 
-    def _judge(self, readings: Readings | None = None) -> None:
-        """Readings are judged once, when they are new. Old ones could undo what the kernel has said since."""
+    def _react(self) -> None:
+        has_other_containers = self._log.attempt("containers", self._note_containers)
+        if has_other_containers:
+            self._answers.wake()
+        if has_other_containers or not self._node.is_current:
+            self.report.wake()
+        if self._is_driver_slow():
+            self._kernel_log.wake()
+            if not self.report.latest:
+                self.report.wake()
+        elif not self._asking_since and (self._endings.unjudged or os.path.exists(self._root + paths.HEALTH_REQUEST)):
+            self._driver.wake()
 
-        def update() -> None:
-            outcome = self._health.update(self._survey().table.devices, readings or Readings(), int(time.time()))
-            self.steps.note("kernel log", outcome.problems)
-            for news in outcome.news:
-                self._voice.say(news.message)
-
-        self.steps.attempt("health", update)
-
-    # The node's files
-
-    def _survey(self) -> Survey:
-        """Made again only when one of its sources has changed."""
-        answer = self._sight.answer if self._sight else self._no_answer
-        if self._node and self._node.driver == answer and not self._files_changed():
+    def _survey(self, answer: DriverAnswer | None = None) -> Survey:
+        with self._node_lock:
+            self._node = self._node.again(answer)
             return self._node
-        stamps: dict[str, object] = {}
 
-        def watch(sources: Iterable[str]) -> None:
-            stamps.update({path: snapshot.stamp(path) for path in sources})
-
-        self._node = survey.gather(self._root, lambda _settings: answer, watch)
-        self._node_stamps = stamps
-        self._doctor_due = 0
-        return self._node
-
-    def _files_changed(self) -> bool:
-        return any(snapshot.stamp(path) != stamp for path, stamp in self._node_stamps.items())
-
-    def _leases_changed(self) -> bool:
-        return snapshot.stamp(self._root + paths.LEASES) != self._leases_stamp
-
-    # Doctor's checks, which cost too much for every pass
-
-    def _ask_doctor(self) -> None:
-        is_due = self._doctor.is_idle and time.monotonic() >= self._doctor_due
-        if is_due and self._node and self._sight:
-            self._doctor_due = time.monotonic() + DOCTOR_SECONDS
-            examine = partial(report.doctors_findings, self._node, self._sight.readings)
-            self._doctor.start(partial(self.steps.attempt, "doctor", examine))
-
-    def _take_doctor(self, patience: float | None) -> bool:
-        findings = self._doctor.collect(patience)
-        if findings is None or findings == self._findings:
-            return False
-        self._findings = findings
-        return True
-
-    # The swarm
-
-    def _start_cluster(self) -> None:
-        if not self._docker_answered:
-            self._waiting = None
+    def _ask_driver(self) -> None:
+        """A create asks for this when the last holder of a card has crashed, and waits until the request has gone."""
+        request = self._root + paths.HEALTH_REQUEST
+        requested = snapshot.stamp(request)
+        endings = len(self._endings.unjudged)
+        if not requested and not endings and time.monotonic() - self._asked < self._least_pause():
+            self._log.attempt("health", lambda: self._health.update(self._node.table.cards, None))
+            self.report.wake()
             return
-        attend = partial(cluster.attend, self._root, may_sync=True, count_waiting=self._publisher.is_wanted)
-        self._cluster.start(lambda: self.steps.attempt("swarm", attend) or ClusterView())
+        self._asking_since = self._asked = time.monotonic()
+        try:
+            node = self._survey(self._drivers_answer())
+            self._log.attempt("health", lambda: self._health.update(node.table.cards, node.driver.present))
+            if not node.driver.problem:
+                self._log.attempt("snapshot", self._store_snapshot)
+                self._log.attempt("idle times", self._note_utilisation)
+        finally:
+            if endings:
+                self._endings.judge(endings, self._survey().table.all_cards)
+            if requested and requested == snapshot.stamp(request):  # a later one needs a later answer
+                files.remove(request)
+            self._asking_since = None
+            self.report.wake()
 
-    def _take_cluster(self, patience: float | None) -> bool:
-        view = self._cluster.collect(patience)
-        if view is None:
-            return False
-        self.steps.note("sync", view.problems)
-        for change in view.changes:
-            self._voice.say(change)
-        has_changed = view.waiting != self._waiting
-        self._waiting = view.waiting
-        return has_changed
+    def _least_pause(self) -> float:
+        if not self._node.driver.present.sleeping:
+            return 0
+        has_failed_cards = any(card.state == "failed" for card in self._node.table.cards.values())
+        return _SECONDS_WITH_SLEEPING_CARDS if self._leases or has_failed_cards else _SECONDS_WITH_NOTHING_TO_WATCH
 
-    # What comes out
+    def _read_kernel_log(self) -> None:
+        if self._is_driver_slow():
+            self._health.update(self._node.table.cards, None)
 
-    def _write_report(self) -> None:
-        def write() -> None:
-            self._leases_stamp = snapshot.stamp(self._root + paths.LEASES)
-            node = self._survey()
-            readings = self._sight.readings if self._sight else Readings(problem=_NO_ANSWER_YET)
-            present = tenants.find(node)
-            if self._docker_answered != (present.problem is None):
-                self._docker_answered = present.problem is None
-                self._doctor_due = 0
-            self._usage.observe(node.table.devices, present.leases, present.containers, readings)
-            self.steps.note("blind spots", report.blind_spots(node, readings, present))
-            self.report = reports.stamped(report.build(node, readings, present, self._findings, self.steps.problems))
-            reports.write(self._root, self.report)
+    def _drivers_answer(self) -> DriverAnswer:
+        before = self._node.driver
+        # A driver that missed the usual limit may only be slow to wake its cards.
+        was_slow = before.state in ("slow", "hung")
+        seconds = survey.NVML_SECONDS * (3 if was_slow else 1)
+        driver_root = self._node.settings.driver_root
+        answer = survey.ask_driver(
+            self._root, seconds, driver_root, before=before.inventory, queue=self._root + _DRIVER_QUEUE
+        )
+        if answer.problem:
+            state = "hung" if answer.state == "silent" else answer.state
+            return DriverAnswer(state, before.inventory or answer.inventory, answer.problem)
+        inventory.remember(self._root, answer.present)
+        return answer
 
-        self.steps.attempt("report", write)
+    def _store_snapshot(self) -> None:
+        """Only straight after an answer, so that new files are never stamped beside old cards."""
+        node = self._survey()
+        if node.table is not self._snapshot_source or not snapshot.current(self._root):
+            snapshot.store(self._root, snapshot_builder.of(node))
+            self._snapshot_source = node.table
+        snapshot.note_that_the_driver_was_asked(self._root)
+
+    def _note_utilisation(self) -> None:
+        utilisations = {gpu.uuid: gpu.utilisation for gpu in self._node.driver.present.gpus}
+        self._recorder.take_sample(utilisations)
+        idle.note_sample(self._root, self._node.leases(), utilisations)
+
+    def _write_report(self) -> Report | None:
+        node = self._survey()
+        if self._awaits_first_answer():
+            return None
+        report = look(node)
+        self._log.note("look", report.problems)
+        # Doctor's checks cost too much for every report.
+        if self._examined != (id(node.table), report.problems):
+            self._examined = (id(node.table), report.problems)
+            self._doctor.wake()
+        findings = self._doctor.latest or []
+        report = replace(report, findings=findings, problems=self._log.problems, endings=self._endings.latest)
+        reports.write(self._root, report)
+        self.report.latest = report  # before the wake, so that the metrics are of this one
+        self._metrics.wake()
+        return report
+
+    def _awaits_first_answer(self) -> bool:
+        return self._node.driver.problem == _NO_ANSWER_YET and not self._is_driver_slow()
+
+    def _is_driver_slow(self) -> bool:
+        asking_since = self._asking_since
+        return bool(asking_since and time.monotonic() - asking_since > _SLOW_DRIVER_SECONDS)
+
+    def _examine(self) -> list[Problem]:
+        if self._node.driver.problem == _NO_ANSWER_YET:
+            return []
+        findings = checks.for_report(self._node)
+        if findings != self._doctor.latest:
+            self._doctor.latest = findings  # before the wake, so that the report has them
+            self.report.wake()
+        return findings
+
+    def _count_hours(self) -> None:
+        if not self._awaits_first_answer():
+            self._recorder.count(self._leases, self._node.table.all_cards)
 
     def _publish(self) -> None:
-        if self.report:
-            driver_up = bool(self._sight and not self._sight.readings.problem)
-            self.steps.attempt("metrics", partial(self._publisher.publish, self.report, driver_up, self._waiting))
-
-
-def _driver_root(root: str) -> str:
-    try:
-        return settings.load(root).driver_root
-    except SwarmhookError:
-        return ""  # the report will say what is wrong with the settings
-
-
-@contextmanager
-def alone(root: str) -> Iterator[None]:
-    """Held by the monitor that loops, since two would count everything twice."""
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(files.Lock(root + _ONLY_ONE, seconds=2))
-        except SwarmhookError as error:
-            if isinstance(error.__cause__, OSError):
-                raise
-            fix = "see it with 'systemctl status swarmhook-monitor', or make one pass with 'swarmhook monitor --once'"
-            raise SwarmhookError("a monitor is already running on this node", fix) from None
-        yield
+        if self.report.latest:
+            self._publisher.publish(self.report.latest, not self._node.driver.problem, self._swarm.latest)

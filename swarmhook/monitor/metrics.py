@@ -1,209 +1,146 @@
-"""A node's report as Prometheus metrics.
+"""Where the metrics go: to a file and a port for the monitor, or to the caller for `swarmhook metrics`."""
 
-Nothing is kept from one pass to the next, so a task that has gone leaves no series here. No label holds an id that
-changes when a task restarts. `UUID` and `gpu` are spelt as in dcgm-exporter, so that the two join.
-"""
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from http import HTTPStatus
+from http.server import ThreadingHTTPServer
+from typing import Any
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import get_args
-
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, MetricsHandler, generate_latest
+from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from swarmhook import __version__
-from swarmhook.node import access
-from swarmhook.runtime import events, files, paths
-from swarmhook.runtime.errors import SwarmhookError, brief
-from swarmhook.runtime.shapes import Event, State
-from swarmhook.swarm.reports import Card, Holder, Report
+from swarmhook.base import files
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.words import quoted
+from swarmhook.doctor import checks
+from swarmhook.engine import client
+from swarmhook.node import reports, survey
+from swarmhook.node.look import look
+from swarmhook.node.reports import Report
+from swarmhook.swarm import state
 
-# The holders of one card beyond this number share one series.
-MOST_HOLDERS = 64
-MOST_WAITING_KINDS = 64
-_OTHERS = "(others)"
-_MIB = 1 << 20
-_EVENT = re.compile(rb'"event": ?"(\w+)"')
+from . import figures
 
+MOST_CLIENTS = 64
+CLIENT_SECONDS = 10
 
-@dataclass(frozen=True)
-class Figures:
-    report: Report
-    driver_up: bool
-    events: Counter[str]
-    waiting: dict[str, int] | None = None  # tasks by kind; only a manager knows
-    last_pass: float | None = None  # None where no monitor has run
-
-
-def render(figures: Figures) -> bytes:
-    return _text([*_node(figures), *_kinds(figures.report), *_cards(figures.report), *_holders(figures.report)])
-
-
-def render_age(seconds: float) -> bytes:
-    """Apart from the rest, because it is true only at the moment of asking. A file has the time of the pass."""
-    return _text([_gauge("monitor_last_pass_age_seconds", "Time since the monitor's last pass.", [({}, seconds)])])
-
-
-def count_events(root: str) -> Counter[str]:
-    """In the present log file alone. When a new one is begun they start from zero, as Prometheus expects."""
-    try:
-        data = files.read_if_present(root + paths.EVENTS, 8 * events.FILE_LIMIT) or b""
-    except SwarmhookError:
-        data = b""
-    return Counter(name.decode() for name in _EVENT.findall(data))
-
-
-Labels = dict[str, str]
-
-
-def _gauge(name: str, meaning: str, samples: Iterable[tuple[Labels, float | None]]) -> Metric:
-    """What is not known has no series, and is never 0."""
-    family = GaugeMetricFamily(f"swarmhook_{name}", meaning)
-    for labels, value in samples:
-        if value is not None:
-            family.add_sample(family.name, {key: brief(text, 200) for key, text in labels.items()}, value)
-    return family
-
-
-def _node(figures: Figures) -> Iterator[Metric]:
-    report = figures.report
-    yield _gauge("info", "Versions on this node.", [({"version": __version__, "driver": report.driver}, 1)])
-    # A manager with no GPU needs no driver, so it must not raise the alert.
-    if report.cards or figures.driver_up:
-        yield _gauge("driver_up", "Whether the NVIDIA driver answers.", [({}, figures.driver_up)])
-    yield _gauge("monitor_last_pass_timestamp_seconds", "When the monitor's last pass was.", [({}, figures.last_pass)])
-
-    if report.findings:
-        statuses = Counter(finding.status for finding in report.findings)
-        yield _gauge("doctor_healthy", "Whether 'swarmhook doctor' finds no failure.", [({}, not statuses["fail"])])
-        findings = [({"status": status}, statuses[status]) for status in ("warn", "fail")]
-        yield _gauge("doctor_findings", "Warnings and failures of 'swarmhook doctor'.", findings)
-
-    logged = CounterMetricFamily("swarmhook_events", "Refusals, reassignments and other events.", labels=["event"])
-    for event in get_args(Event):
-        logged.add_metric([event], figures.events[event])
-    yield logged
-
-    waiting = list((figures.waiting or {}).items())[:MOST_WAITING_KINDS]
-    samples = [({"kind": kind}, tasks) for kind, tasks in waiting]
-    yield _gauge("waiting_tasks", "Tasks in the whole swarm that wait for this kind. Only on a manager.", samples)
-
-
-def _kinds(report: Report) -> Iterator[Metric]:
-    advertised: Counter[str] = Counter()
-    free: Counter[str] = Counter()
-    for card in report.cards:
-        for kind in card.kinds:
-            advertised[kind] += card.slots
-            free[kind] += max(card.slots - _held(card), 0) if card.state == "ready" else 0
-    samples = [({"kind": kind}, slots) for kind, slots in advertised.items()]
-    yield _gauge("kind_slots", "Slots of this kind on the node. A card that is not shared is one slot.", samples)
-    samples = [({"kind": kind}, slots) for kind, slots in free.items()]
-    yield _gauge("kind_slots_free", "Slots of this kind that are in service and that nobody holds.", samples)
-
-
-def _cards(report: Report) -> Iterator[Metric]:
-    cards = [(_identity(card), card) for card in report.cards]
-    yield _gauge(
-        "gpu_info",
-        "What a GPU is. A MIG slice has its card's UUID as parent.",
-        [({**at, "model": card.model, "kinds": ",".join(card.kinds), "parent": card.parent}, 1) for at, card in cards],
-    )
-    yield _gauge(
-        "gpu_state",
-        "1 for the state that a GPU is in. Only a ready one is given out.",
-        [({**at, "state": state}, card.state == state) for at, card in cards for state in get_args(State)],
-    )
-    yield _gauge(
-        "gpu_health_known",
-        "Whether the driver gives a verdict on the GPU.",
-        [(at, card.health_known) for at, card in cards],
-    )
-    yield _gauge("gpu_slots", "Slots that the GPU is advertised with.", [(at, card.slots) for at, card in cards])
-    yield _gauge("gpu_slots_held", "Slots that containers hold.", [(at, _held(card)) for at, card in cards])
-    yield _gauge(
-        "gpu_utilization_ratio",
-        "How busy the GPU is, from 0 to 1.",
-        [(at, None if card.utilisation is None else card.utilisation / 100) for at, card in cards],
-    )
-    yield _gauge("gpu_memory_total_bytes", "The GPU's memory.", [(at, _bytes(card.memory_mib)) for at, card in cards])
-    yield _gauge("gpu_memory_used_bytes", "Memory in use.", [(at, _bytes(card.memory_used_mib)) for at, card in cards])
-    yield _gauge(
-        "gpu_unreserved_users",
-        "Containers and processes that have the GPU with no reservation, by how they came by it.",
-        [({**at, "how": route}, users) for at, card in cards for route, users in _users_by_route(card).items()],
-    )
-
-
-def _holders(report: Report) -> Iterator[Metric]:
-    holders = [
-        ({**_identity(card), "holder": name, "service": holder.service, "stack": holder.stack}, holder)
-        for card in report.cards
-        for name, holder in _holders_by_name(card).items()
-    ]
-    yield _gauge("holder_slots", "Slots of a GPU that this holder has.", [(at, holder.slots) for at, holder in holders])
-    yield _gauge(
-        "holder_memory_reserved_bytes",
-        "Memory that this holder reserved, on a GPU that is shared by size.",
-        [(at, _bytes(holder.memory_mib or None)) for at, holder in holders],
-    )
-    yield _gauge(
-        "holder_memory_used_bytes",
-        "Memory that this holder's processes use.",
-        [(at, _bytes(holder.memory_used_mib)) for at, holder in holders],
-    )
-
-
-def _holders_by_name(card: Card) -> dict[str, Holder]:
-    """A task is named without its id, as in "web.2". In an update, two tasks can briefly have one name."""
-    holders: dict[str, Holder] = {}
-    for holder in card.holders:
-        name = holder.name.removesuffix(f".{holder.task}") or "(unknown)"
-        if name not in holders and len(holders) >= MOST_HOLDERS:
-            name, holder = _OTHERS, replace(holder, service="", stack="")
-        holders[name] = _merged(holders[name], holder) if name in holders else holder
-    return holders
-
-
-def _merged(first: Holder, second: Holder) -> Holder:
-    used = None
-    if first.memory_used_mib is not None and second.memory_used_mib is not None:
-        used = first.memory_used_mib + second.memory_used_mib
-    reserved = first.memory_mib + second.memory_mib
-    return replace(first, slots=first.slots + second.slots, memory_mib=reserved, memory_used_mib=used)
-
-
-def _users_by_route(card: Card) -> dict[str, int]:
-    users = dict.fromkeys(get_args(access.Way), 0)
-    if card.memory_used_mib is not None:  # only the driver knows of processes
-        users["process"] = 0
-    return {**users, **Counter(user.route for user in card.users)}
-
-
-def _identity(card: Card) -> Labels:
-    return {"UUID": card.uuid, "gpu": card.index}
-
-
-def _held(card: Card) -> int:
-    return sum(holder.slots for holder in card.holders)
-
-
-def _bytes(mib: int | None) -> int | None:
-    return None if mib is None else mib * _MIB
+Address = tuple[str, int]  # the host is empty for every address of this node
 
 
 class _Families(Collector):
-    def __init__(self, families: list[Metric]) -> None:
+    def __init__(self, families: Callable[[], list[Metric]]) -> None:
         self._families = families
 
     def collect(self) -> list[Metric]:
-        return [family for family in self._families if family.samples]
+        return self._families()
+
+
+def _registry(families: Callable[[], list[Metric]]) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_Families(families))
+    return registry
 
 
 def _text(families: list[Metric]) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Families(families))
-    return generate_latest(registry)
+    return generate_latest(_registry(lambda: families))
+
+
+def measure(root: str) -> tuple[bytes, list[Problem]]:
+    """The metrics of this moment, and what could not be seen. It needs no monitor, and writes nothing."""
+    node = survey.survey(root)
+    report = replace(look(node), findings=checks.for_report(node))
+    waiting = None
+    try:
+        with client.connect(root, local=True) as api:
+            waiting = figures.Waiting.of(state.fetch(api)) if client.is_manager(api.info()) else None
+    except SwarmhookError as error:
+        report.problems.append(error.problem)
+    families = figures.of(report, not node.driver.problem, figures.count_events(root), waiting)
+    if last := reports.last_written(root):
+        families += figures.of_the_last_pass(report.written - last.age, last.age)
+    return _text(families), list(dict.fromkeys(report.problems))
+
+
+class Publisher:
+    def __init__(self, root: str, textfile: str | None, address: Address | None) -> None:
+        self.is_wanted = bool(textfile or address)
+        self._root = root
+        self._textfile = textfile
+        self._families: list[Metric] = []
+        self._written, self._published = 0, 0.0
+        if address:
+            threading.Thread(target=_server(address, self._to_serve).serve_forever, daemon=True).start()
+
+    def publish(self, report: Report, driver_up: bool, waiting: figures.Waiting | None) -> None:
+        if not self.is_wanted:
+            return
+        self._written, self._published = report.written, time.monotonic()
+        self._families = figures.of(report, driver_up, figures.count_events(self._root), waiting)
+        if self._textfile:
+            _write(self._textfile, _text(self._families + figures.of_the_last_pass(report.written, None)))
+
+    def _to_serve(self) -> list[Metric]:
+        if not self._families:
+            return []
+        return self._families + figures.of_the_last_pass(self._written, time.monotonic() - self._published)
+
+
+def _write(path: str, text: bytes) -> None:
+    try:
+        files.replace(path, text)
+    except SwarmhookError as error:
+        fix = "check that its folder exists, and that the unit swarmhook-monitor lists it in ReadWritePaths="
+        if isinstance(error.__cause__, PermissionError):
+            fix = "make root the owner of its folder, since swarmhook-monitor may not write to other users' folders"
+        raise SwarmhookError(error.problem.message, fix) from error
+
+
+class _Server(ThreadingHTTPServer):
+    """Past the limit, a client is turned away at once."""
+
+    request_queue_size = MOST_CLIENTS
+
+    def __init__(self, listening: socket.socket, handler: type[MetricsHandler]) -> None:
+        super().__init__(("", 0), handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = listening
+        self._places = threading.Semaphore(MOST_CLIENTS)
+
+    def verify_request(self, *_request: Any) -> bool:
+        return self._places.acquire(blocking=False)
+
+    def finish_request(self, *request: Any) -> None:
+        try:
+            super().finish_request(*request)
+        except OSError:
+            pass  # the client has left
+        finally:
+            self._places.release()
+
+
+def _server(address: Address, families: Callable[[], list[Metric]]) -> _Server:
+    class Handler(MetricsHandler):
+        registry = _registry(families)
+        timeout = CLIENT_SECONDS
+
+        def do_GET(self) -> None:
+            if self.path.partition("?")[0] != "/metrics":
+                self.send_error(HTTPStatus.NOT_FOUND, "Only /metrics is served here")
+            elif not families():
+                self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, "The monitor has not finished its first pass")
+            else:
+                super().do_GET()
+
+    host, port = address
+    both_families = not host and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both_families or ":" in host else socket.AF_INET
+    try:
+        return _Server(socket.create_server(address, family=family, dualstack_ipv6=both_families), Handler)
+    except (OSError, TypeError) as error:
+        reason = (getattr(error, "strerror", None) or str(error)).partition(" (while")[0]
+        fix = "give --listen an address of this node and a free port"
+        raise SwarmhookError(f"cannot listen on {quoted(f'{host}:{port}')} ({reason})", fix) from error

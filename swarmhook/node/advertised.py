@@ -1,57 +1,81 @@
 """Which of this node's GPUs the advertised resources mean."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
+from swarmhook.base import ids
+from swarmhook.base.errors import Problem
 from swarmhook.engine.resources import count_in, group
 from swarmhook.nvidia.gpus import Gpu, Inventory
 from swarmhook.nvidia.kinds import earlier_kinds, hints_at, model_kinds, sounds_like_a_model
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import Problem
 
 from .choices import Choices, Share
+from .offers import WHOLE, Offer, Offers, divided
 from .settings import Settings
 
 
 @dataclass
 class Advertised:
-    """One GPU kind in daemon.json, as this node's hardware sees it."""
+    """One GPU kind that Docker advertises, as this node's hardware sees it."""
 
-    units: list[str] = field(default_factory=list)
-    count: int | None = None
+    offer: Offer = field(default_factory=lambda: Offer([]))
+    units: list[str] = field(default_factory=list)  # on the usable cards that the driver lists
     shortened: dict[str, str] = field(default_factory=dict)  # full UUIDs, by the prefix or index written
     unknown: list[str] = field(default_factory=list)
-    partitioned: list[str] = field(default_factory=list)
+    partitioned: list[str] = field(default_factory=list)  # units
     foreign: list[str] = field(default_factory=list)  # another vendor's cards under the same kind
     repeated: bool = False
 
+    @property
+    def count(self) -> int | None:
+        return self.offer.count
 
-def advertised_gpus(entries: list[str], inventory: Inventory, settings: Settings) -> dict[str, Advertised]:
+    @property
+    def all_units(self) -> list[str]:
+        """Swarm goes on handing out a card that has gone or been partitioned."""
+        gone = [unit for unit in self.unknown if ids.is_full_uuid(ids.gpu_of(unit))]
+        return list(dict.fromkeys([*self.units, *self.partitioned, *gone]))
+
+
+def advertised_gpus(
+    entries: list[str], inventory: Inventory, settings: Settings, offers: Offers
+) -> dict[str, Advertised]:
+    """`offers` says what the counts mean. One that it does not explain was set up by hand, and is guessed at."""
     models = model_kinds(inventory.usable)
-    excluded = set(inventory.with_slices(settings.choices.exclude))
     found = {}
     for kind, values in group(entries).items():
         count = count_in(values)
-        is_listed = ids.variable_of(kind) in settings.runtime["gpu_variables"]
+        is_listed = kind in offers or ids.variable_of(kind) in settings.runtime["gpu_variables"]
         names_a_model = any(kind.lower() == model or (count and hints_at(kind, model)) for model in models.values())
         if not ids.names_gpus(kind, values, models, is_ours=is_listed or names_a_model):
             continue
         if count is None:
-            found[kind] = _named(values, inventory)
-            continue
-        gpus = [gpu for gpu in meant_by(kind, inventory, settings.choices, is_advertised=True) if gpu not in excluded]
-        found[kind] = Advertised(units_of(gpus, settings.choices.share_of(kind)), count)
+            found[kind] = entry = _named(values, inventory)
+            share = offers[kind].share if kind in offers else settings.choices.share_of(kind)
+            entry.offer = _offer_of_named_units(entry, share, inventory)
+            if kind in offers:
+                entry.offer = replace(entry.offer, too_small=offers[kind].too_small)
+        else:
+            offer = offers.get(kind) or _guessed_offer(kind, count, inventory, settings.choices)
+            found[kind] = entry = _named(offer.units, inventory)
+            entry.offer = replace(offer, count=count)
     return found
 
 
-def units_of(gpus: list[Gpu], share: Share | None) -> list[str]:
-    """Swarm takes units in list order, so the slots are interleaved, which spreads tasks over the cards."""
-    if not share or share.slots == 1:
-        return [gpu.uuid for gpu in gpus]
-    slots = {gpu.uuid: share.slots_on(gpu.memory_mib) for gpu in gpus}
-    units = []
-    for slot in range(max(slots.values(), default=0)):
-        units += [ids.unit_of(uuid, slot) for uuid, number in slots.items() if slot < number]
-    return units
+def _offer_of_named_units(entry: Advertised, share: Share | None, inventory: Inventory) -> Offer:
+    """The names show the slots, but not their size."""
+    slots_by_gpu = Counter(ids.gpu_of(unit) for unit in entry.all_units if ids.is_slot(unit))
+    if not share or not share.mib or not slots_by_gpu:
+        share = Share(slots=max(slots_by_gpu.values(), default=1))
+    return Offer([inventory.by_uuid[uuid] for uuid in ids.gpus_of(entry.units)], share)
+
+
+def _guessed_offer(kind: str, count: int, inventory: Inventory, choices: Choices) -> Offer:
+    """An excluded card is in it only if the count is still too high without it."""
+    offer = divided(meant_by(kind, inventory, choices, is_advertised=True), choices.share_of(kind) or WHOLE)
+    excluded = inventory.with_slices(choices.exclude)
+    without_excluded = replace(offer, gpus=[gpu for gpu in offer.gpus if gpu not in excluded])
+    return offer if len(without_excluded.units) < count else without_excluded
 
 
 def _named(values: list[str], inventory: Inventory) -> Advertised:
@@ -65,7 +89,7 @@ def _named(values: list[str], inventory: Inventory) -> Advertised:
         elif len(matches) != 1:
             advertised.unknown.append(item)
         elif matches[0].mig_mode:
-            advertised.partitioned.append(matches[0].uuid)
+            advertised.partitioned.append(ids.unit_of(matches[0].uuid, slot))
         else:
             units.append(ids.unit_of(matches[0].uuid, slot))
             if matches[0].uuid != name:
@@ -76,7 +100,7 @@ def _named(values: list[str], inventory: Inventory) -> Advertised:
 
 
 def meant_by(kind: str, inventory: Inventory, choices: Choices, *, is_advertised: bool) -> list[Gpu]:
-    """The GPUs that a kind means when nothing names them, excluded ones too. Where its name leaves doubt, none.
+    """The GPUs that a kind means when no offer says, excluded ones too. Where its name leaves doubt, none.
 
     The first of these that fits any GPU decides: the operator's choice or the model's own kind; a hand-made name
     that hints at a model, such as a100; a name that is not about any model, such as gpu.
@@ -90,8 +114,7 @@ def meant_by(kind: str, inventory: Inventory, choices: Choices, *, is_advertised
     certain = [gpu for gpu in inventory.usable if (chosen[gpu.uuid] or models[gpu.uuid]).upper() == kind.upper()]
     if certain:
         return certain
-    # Until Docker restarts, swarm goes on using a model's kind that has been renamed.
-    # And a node keeps the name that an earlier release gave to a model.
+    # A node keeps the name that an earlier release gave to a model.
     is_our_count = choices.counts and is_advertised
     unclaimed = [gpu for gpu in inventory.usable if not (is_our_count and chosen[gpu.uuid])]
     for names in (models, earlier_models):

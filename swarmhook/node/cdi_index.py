@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from swarmhook.base import files, ids, limits
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.shapes import CdiIndex, Json
 from swarmhook.formats import cdi_format, text
 from swarmhook.formats.cdi_format import CdiSpec
 from swarmhook.nvidia.gpus import Gpu
-from swarmhook.runtime import cdi, files, ids, limits
-from swarmhook.runtime.errors import SwarmhookError
-from swarmhook.runtime.shapes import CdiIndex, Json
+from swarmhook.runtime import cdi
 
 from .settings import Settings
 
@@ -21,6 +22,10 @@ _MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 def spec_files(root: str, folder: str) -> list[str]:
     found = (f"{root}{folder}/{name}" for name in files.names_in(root + folder))
     return [path for path in found if path.endswith((".json", ".yaml")) and os.path.isfile(path)]
+
+
+def spec_sources(root: str, settings: Settings) -> list[str]:
+    return [path for folder in settings.spec_dirs for path in (root + folder, *spec_files(root, folder))]
 
 
 def _device_roots(root: str, settings: Settings) -> list[str]:
@@ -54,10 +59,13 @@ class _Definition:
 
 
 class Registry:
-    def __init__(self, root: str, settings: Settings) -> None:
+    def __init__(self, root: str, settings: Settings, cdi_kinds: list[str] | None = None) -> None:
+        """Without `cdi_kinds`, it is about NVIDIA's GPUs."""
         self._root = root
         self._settings = settings
-        self._cdi_kinds = list(dict.fromkeys([settings.runtime["cdi_kind"], _NVIDIA_KIND]))
+        self._cdi_kinds = list(
+            dict.fromkeys([settings.runtime["cdi_kind"], _NVIDIA_KIND] if cdi_kinds is None else cdi_kinds)
+        )
         self._broken: list[str] = []
         # Highest priority first: the last folder wins.
         folders = reversed(list(dict.fromkeys(settings.spec_dirs)))
@@ -69,7 +77,7 @@ class Registry:
             try:
                 source = text.read(path, limits.CDI_SPEC)
                 # Other vendors' files are none of our business, and YAML is slow to parse.
-                if any(vendor in source for vendor in vendors) or "nvidia" in os.path.basename(path):
+                if any(vendor in source or vendor.partition(".")[0] in os.path.basename(path) for vendor in vendors):
                     yield cdi_format.parse(source, path)
             except SwarmhookError as error:
                 self._broken.append(error.problem.message)
@@ -77,6 +85,15 @@ class Registry:
     def uuids(self) -> list[str]:
         specs = [spec for specs in self._specs_by_priority for spec in specs if spec.kind in self._cdi_kinds]
         return [name for spec in specs for name in spec.devices if ids.is_full_uuid(name)]
+
+    def by_name(self) -> CdiIndex:
+        """Every device, under its full name. The last folder wins."""
+        index: CdiIndex = {"devices": {}, "common": {}, "problems": {}, "broken": self._broken, "control_nodes": {}}
+        for spec in (spec for specs in self._specs_by_priority for spec in specs if spec.kind in self._cdi_kinds):
+            index["common"][spec.file] = spec.common
+            for name, edits in spec.devices.items():
+                index["devices"].setdefault(f"{spec.kind}={name}", {"file": spec.file, "edits": edits})
+        return index
 
     def index(self, gpus: list[Gpu]) -> CdiIndex:
         index: CdiIndex = {

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, get_args
 
-from swarmhook.runtime import ids, limits
-from swarmhook.runtime.errors import Problem, SwarmhookError
-from swarmhook.runtime.shapes import Inject, Unreserved
+from swarmhook.base import ids, limits
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.shapes import Inject, Unreserved
+from swarmhook.nvidia.gpus import Gpu
 
 from .toml_values import Section
 
-FORMAT = 2
+# In format 3, a key that is left out takes the safe default. In the earlier ones it keeps the meaning that it had.
+FORMAT = 3
 KIND_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 MIB_PER_GB = 1024
 _SIZE = re.compile(r"([0-9]{1,4}(?:\.[0-9]{1,3})?) *g(?:i?b)?", re.IGNORECASE | re.ASCII)
@@ -24,10 +26,8 @@ class Share:
     slots: int = 0
     mib: int = 0
 
-    def slots_on(self, memory_mib: int | None) -> int:
-        if not self.mib:
-            return self.slots
-        return (memory_mib or 0) // self.mib
+    def slots_on(self, gpu: Gpu) -> int:
+        return gpu.usable_mib // self.mib if self.mib else self.slots
 
     def __str__(self) -> str:
         if not self.mib:
@@ -58,6 +58,13 @@ class Original:
     added_runtime: str = ""
 
 
+def _format(section: Section, key: str) -> int:
+    number = section.number(key, 1)
+    if number > FORMAT:
+        raise section.wrong(key, f"{FORMAT} after checking the table, or upgrade swarmhook")
+    return number
+
+
 def _flag(section: Section, key: str) -> bool:
     return section.flag(key, False)
 
@@ -86,6 +93,13 @@ def _shares(section: Section, key: str) -> dict[str, Share]:
     return {name: _share(inner, name) for name in inner.own_keys()}
 
 
+def _devices(section: Section, key: str) -> dict[str, list[str]]:
+    inner = section.section(key)
+    if wrong := [kind for kind in inner.own_keys() if not KIND_NAME.fullmatch(kind)]:
+        raise inner.wrong(wrong[0], "a kind whose name has only letters, digits, dots, dashes and underscores")
+    return {kind: inner.words(kind, []) for kind in inner.own_keys()}
+
+
 def _original(section: Section, key: str) -> Original | None:
     inner = section.section(key)
     if not inner.own_keys():
@@ -107,10 +121,11 @@ def _setting(read: Callable[[Section, str], object], *, guards_tasks: bool = Fal
 
 @dataclass(frozen=True)
 class Choices:
-    """Each field is a key, with dashes for underscores."""
+    """Each field is a key, with dashes for underscores. None stands for a choice that the owner has not made."""
 
-    unreserved: Unreserved = field(
-        default="allow",
+    format: int = field(default=1, metadata=_setting(_format, guards_tasks=True))
+    unreserved: Unreserved | None = field(
+        default=None,
         metadata=_setting(lambda section, key: section.one_of(key, get_args(Unreserved)), guards_tasks=True),
     )
     inject: Inject = field(
@@ -118,7 +133,8 @@ class Choices:
         metadata=_setting(lambda section, key: section.one_of(key, get_args(Inject)), guards_tasks=True),
     )
     hook: bool = field(default=False, metadata=_setting(_flag))
-    counts: bool = field(default=False, metadata=_setting(_flag))
+    counts: bool | None = field(default=None, metadata=_setting(_flag))
+    monitor: bool | None = field(default=None, metadata=_setting(_flag))
     by_model: bool = field(default=False, metadata=_setting(_flag))
     kind: str = field(default="", metadata=_setting(_kind))
     kinds: dict[str, str] = field(default_factory=dict, metadata=_setting(_kinds))  # by UUID or model kind
@@ -128,8 +144,31 @@ class Choices:
     )
     share: Share | None = field(default=None, metadata=_setting(_share))  # None keeps the slots that are advertised
     shares: dict[str, Share] = field(default_factory=dict, metadata=_setting(_shares))
-    limit_memory: bool = field(default=False, metadata=_setting(_flag, guards_tasks=True))
+    devices: dict[str, list[str]] = field(default_factory=dict, metadata=_setting(_devices))  # by kind
+    limit_memory: bool | None = field(default=None, metadata=_setting(_flag, guards_tasks=True))
     original: Original | None = field(default=None, metadata=_setting(_original, key="before"))
+
+    @property
+    def has_safe_defaults(self) -> bool:
+        """False until a person runs `configure` of this release, so that an upgrade alone changes no policy."""
+        return self.format >= FORMAT
+
+    @property
+    def unreserved_policy(self) -> Unreserved:
+        return self.unreserved or ("deny" if self.has_safe_defaults else "allow")
+
+    @property
+    def has_open_cards(self) -> bool:
+        """Whether --gpus and --device are kept to the cards that no reservation is on."""
+        return self.has_safe_defaults and self.unreserved_policy == "deny"
+
+    @property
+    def wants_memory_limits(self) -> bool:
+        return self.has_safe_defaults if self.limit_memory is None else self.limit_memory
+
+    def expects_memory_limits(self, has_sized_slots: bool) -> bool:
+        """Whether the operator should hear of it when the node cannot set them."""
+        return bool(self.limit_memory) or (self.wants_memory_limits and has_sized_slots)
 
     def rename_of(self, uuid: str, model: str) -> str:
         return self.kinds.get(uuid) or self.kinds.get(model, "")
@@ -145,46 +184,35 @@ class Choices:
 
 
 _FIELDS = {choice.metadata["key"] or choice.name.replace("_", "-"): choice for choice in fields(Choices)}
-OUR_KEYS = ("format", *_FIELDS)
-# With counts or sizes, which format 2 brought, these keys are all that says what a task's reservation means.
-_LAYOUT_KEYS = ("counts", "kind", "kinds", "share", "shares")
+OUR_KEYS = tuple(_FIELDS)
+# On a node that has no stored offer, these keys are all that says what a count or a slot of a size means.
+LAYOUT_KEYS = ("counts", "kind", "kinds", "share", "shares")
 
 
-def read(section: Section) -> tuple[Choices, list[Problem]]:
-    """The choices, and the bad values that were passed over because no task depends on them."""
-    if section.number("format", FORMAT) > FORMAT:
-        raise section.wrong("format", f"{FORMAT} after checking the table, or upgrade swarmhook")
+def read(section: Section) -> tuple[Choices, dict[str, Problem]]:
+    """The choices, and by their keys the bad values that were passed over because no task need depend on them."""
     values: dict[str, Any] = {}
-    faults = []
-    depends_on_layout = section.data.get("format") == 2 or "counts" in section.data or "limit-memory" in section.data
+    faults = {}
     for key, choice in _FIELDS.items():
         if key not in section.data:
             continue
         try:
             values[choice.name] = choice.metadata["read"](section, key)
         except SwarmhookError as error:
-            if choice.metadata["guards_tasks"] or (depends_on_layout and key in _LAYOUT_KEYS):
+            if choice.metadata["guards_tasks"]:
                 raise
-            faults.append(error.problem)
+            faults[key] = error.problem
     return Choices(**values), faults
 
 
 def stored(choices: Choices) -> dict[str, object]:
     """Each key's value for config.toml, or None where the default needs no line."""
     defaults = Choices()
-    values: dict[str, object] = {"format": _format_of(choices)}
+    values: dict[str, object] = {}
     for key, choice in _FIELDS.items():
         value = getattr(choices, choice.name)
         values[key] = None if value == getattr(defaults, choice.name) else _as_toml(value)
-    return values
-
-
-def _format_of(choices: Choices) -> int:
-    """The oldest format that can say all this, so that an earlier release refuses only what it would misread."""
-    by_size = any(share and share.mib for share in (choices.share, *choices.shares.values()))
-    if by_size or choices.counts or choices.limit_memory or choices.unreserved == "deny-all":
-        return 2
-    return 1
+    return {**values, "format": choices.format}
 
 
 def _as_toml(value: object) -> object:

@@ -1,35 +1,39 @@
 """The driver's list of GPUs, with the last good one kept for when the driver is slow or cannot open a card."""
 
-import json
-import os
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
+from swarmhook.base import files, paths
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.formats import times
+from swarmhook.formats.store import Stored
 from swarmhook.nvidia import nvml, procfs
 from swarmhook.nvidia.gpus import Gpu, Inventory
-from swarmhook.runtime import files, limits, paths, snapshot
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.runtime import snapshot
 
-FORMAT = 1
 # Without persistence mode the driver wakes every card for each question. Past this, a start does not wait for that.
 SLOW_SECONDS = 1.5
-_BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 
 @dataclass(frozen=True)
 class _Record:
-    stamps: object
+    stamps: Any
     inventory: Inventory
+
+
+# It is only a cache, so one that is damaged or of another format counts as none.
+_STORED = Stored(_Record, paths.INVENTORY)
 
 
 def is_slow(inventory: Inventory) -> bool:
     return inventory.wake_seconds > SLOW_SECONDS
 
 
-def ask(root: str, seconds: float = nvml.PATIENT_SECONDS, driver_root: str = "") -> Inventory:
+def ask(root: str, seconds: float = nvml.PATIENT_SECONDS, driver_root: str = "", **repeating: Any) -> Inventory:
     """What the driver says now. A card that it cannot open keeps its last description."""
-    inventory = nvml.discover(seconds, driver_root and root + driver_root)
-    record = _read(root) if inventory.unreadable else None
+    inventory = nvml.discover(seconds, driver_root and root + driver_root, **repeating)
+    record = _STORED.load_if_sound(root) if inventory.unreadable else None
     if not record:
         return inventory
     gpus = [*inventory.gpus, *_unreadable_gpus(inventory, record.inventory)]
@@ -53,7 +57,7 @@ def _unreadable_gpus(now: Inventory, earlier: Inventory) -> list[Gpu]:
 
 def last_good(root: str) -> Inventory | None:
     """The remembered inventory, for as long as nothing says that the cards or the driver could have changed."""
-    record = _read(root)
+    record = _STORED.load_if_sound(root)
     if record and record.stamps == _stamps(root):
         return record.inventory
     return None
@@ -61,7 +65,7 @@ def last_good(root: str) -> Inventory | None:
 
 def last_of_any_boot(root: str) -> Inventory:
     """It may list cards that have since been swapped."""
-    record = _read(root)
+    record = _STORED.load_if_sound(root)
     return record.inventory if record else Inventory([])
 
 
@@ -72,32 +76,16 @@ def remember(root: str, inventory: Inventory) -> None:
     known = last_good(root)
     if known == inventory and is_slow(known) == is_slow(inventory):
         return
-    record = {"format": FORMAT, "stamps": _stamps(root), "inventory": asdict(inventory)}
-    try:
-        files.make_folder(root + paths.STATE)
-        files.replace(root + paths.INVENTORY, json.dumps(record).encode())
-    except (OSError, SwarmhookError):
-        pass
+    with suppress(SwarmhookError):
+        _STORED.save(root, _Record(_stamps(root), inventory))
 
 
 def _stamps(root: str) -> object:
     """A card can be swapped only across a reboot, a reload of the driver, or a change of the driver's own files."""
-    boot = Path(_BOOT_ID).read_text() if os.path.exists(_BOOT_ID) else ""
     card_nodes = [name for name in files.names_in(root + "/dev") if name.removeprefix("nvidia").isdigit()]
     return {
-        "boot": boot,
-        "driver": snapshot.stamp(root + snapshot.DRIVER_VERSION),
+        "boot": times.boot_id(""),
+        "driver": snapshot.stamp(root + paths.DRIVER_VERSION),
         "addresses": files.names_in(root + procfs.CARDS),
         "nodes": card_nodes,
     }
-
-
-def _read(root: str) -> _Record | None:
-    """It is only a cache, so one that is damaged or of another format counts as none."""
-    try:
-        record = json.loads(files.read(root + paths.INVENTORY, limits.STATE_FILE))
-        if record["format"] != FORMAT:
-            return None
-        return _Record(record["stamps"], nvml.inventory_from(record["inventory"]))
-    except (SwarmhookError, KeyError, RecursionError, TypeError, ValueError):
-        return None

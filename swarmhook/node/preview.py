@@ -4,11 +4,12 @@ import os
 from dataclasses import dataclass, field
 from typing import Literal
 
-from swarmhook.runtime import decide, ids, spec
+from swarmhook.base import ids
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.shapes import Route
+from swarmhook.runtime import decide, spec
 from swarmhook.runtime.container import Container
-from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.leases import LeaseBook
-from swarmhook.runtime.shapes import Route
 
 from . import snapshot
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from swarmhook.base import files, limits, paths, programs
+from swarmhook.base.errors import Problem
+from swarmhook.base.shapes import RuntimeSettings
 from swarmhook.formats import text
-from swarmhook.formats.spelling import nearest
-from swarmhook.runtime import files, limits, paths, programs
-from swarmhook.runtime.errors import Problem
-from swarmhook.runtime.shapes import RuntimeSettings
+from swarmhook.formats.text import nearest
 from swarmhook.runtime.snapshot import default_settings
 
 from . import choices
@@ -26,7 +26,7 @@ RUNTIME_TABLE = "nvidia-container-runtime"
 HOOK_TABLE = "nvidia-container-runtime-hook"
 HARDENING_KEY = "accept-nvidia-visible-devices-envvar-when-unprivileged"
 _CLOSELY_ALIKE = 0.6  # doctor advises renaming the key, so a loose guess would mislead
-_HAND_WRITTEN_KEYS = ("unreserved", "inject", "counts", "by-model", "exclude", "share", "limit-memory")
+_HAND_WRITTEN_KEYS = ("unreserved", "inject", "counts", "monitor", "by-model", "exclude", "share", "limit-memory")
 _USUAL_SPEC_DIRS = ["/etc/cdi", "/var/run/cdi"]
 # Of the toolkit's [features], those that change what its runtime puts into a container.
 _INJECTION_FEATURES = ("disable-cuda-compat-lib-hook", "no-additional-gids-for-device-nodes")
@@ -39,6 +39,7 @@ class Settings:
     runtime: RuntimeSettings = field(default_factory=default_settings)
     choices: Choices = field(default_factory=Choices)
     faults: list[Problem] = field(default_factory=list)  # bad values that stop `configure`, and no task
+    layout_fault: Problem | None = None  # one of them that leaves a count or a size in doubt, unless an offer is stored
     spec_dirs: list[str] = field(default_factory=_USUAL_SPEC_DIRS.copy)
     hook_path: str = ""
     driver_root: str = ""  # where a driver container keeps the driver's files
@@ -46,7 +47,7 @@ class Settings:
 
     def exposes_gpus(self) -> bool:
         """Whether a CUDA image that reserved nothing sees every GPU."""
-        is_allowed = self.choices.unreserved == "allow" and not self.runtime["hardened"]
+        is_allowed = self.choices.unreserved_policy == "allow" and not self.runtime["hardened"]
         return is_allowed and bool(programs.find(programs.NVIDIA_RUNTIME))
 
     def misplaced_keys(self) -> list[KeyPath]:
@@ -56,7 +57,7 @@ class Settings:
     def stray_choices(self) -> list[KeyPath]:
         """Our own keys outside [swarmhook], as happens to a line that is appended to the file."""
         ours = [path for path in _key_paths(self.data) if path[-1] in _HAND_WRITTEN_KEYS]
-        return [path for path in ours if path[:-1] not in ((TABLE,), (TABLE, "shares"))]
+        return [path for path in ours if path[:-1] not in ((TABLE,), (TABLE, "shares"), (TABLE, "devices"))]
 
     def unknown_keys(self) -> dict[str, str]:
         """Keys under [swarmhook] that mean nothing, each with the nearest that does, if any is near."""
@@ -105,12 +106,20 @@ def parse(source: str, name: str) -> Settings:
     return Settings(
         runtime=runtime,
         choices=chosen,
-        faults=faults,
+        faults=list(faults.values()),
+        layout_fault=_layout_fault(top.section(TABLE), faults),
         spec_dirs=cdi.words("spec-dirs", _USUAL_SPEC_DIRS),
         hook_path=hook_path,
         driver_root=top.section("nvidia-container-cli").text("root", "").rstrip("/"),
         data=top.data,
     )
+
+
+def _layout_fault(ours: Section, faults: dict[str, Problem]) -> Problem | None:
+    """Format 1 had neither counts nor sizes."""
+    if ours.data.get("format", 1) == 1 and "counts" not in ours.data and "limit-memory" not in ours.data:
+        return None
+    return next((faults[key] for key in choices.LAYOUT_KEYS if key in faults), None)
 
 
 def _runtime_settings(top: Section, chosen: Choices) -> RuntimeSettings:
@@ -122,7 +131,8 @@ def _runtime_settings(top: Section, chosen: Choices) -> RuntimeSettings:
         **defaults,
         "gpu_variables": list(dict.fromkeys([*variables_in(top.words(OUR_KEY, [])), *nvidia_variables])),
         "nvidia_variables": nvidia_variables,
-        "unreserved": chosen.unreserved,
+        "unreserved": chosen.unreserved_policy,
+        "has_open_cards": chosen.has_open_cards,
         "inject": chosen.inject,
         "mode": nvidia.text("mode", defaults["mode"]).lower(),
         "runtimes": nvidia.words("runtimes", defaults["runtimes"]),

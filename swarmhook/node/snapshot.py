@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from swarmhook.base import ids, paths, programs
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.shapes import Snapshot
 from swarmhook.nvidia import nvml
 from swarmhook.nvidia.gpus import Inventory
-from swarmhook.runtime import paths, programs, salvage, snapshot
-from swarmhook.runtime.errors import SwarmhookError
-from swarmhook.runtime.shapes import Snapshot
+from swarmhook.runtime import broken_settings, snapshot
 
 from . import cdi_index, enforcement, inventory, settings, survey
 from .settings import Settings
@@ -18,7 +19,6 @@ from .toml_values import salvage_variables
 
 # A container's start waits no longer than this for the driver.
 NVML_SECONDS = 3
-JETSON_RELEASE = "/etc/nv_tegra_release"
 
 
 def build(root: str, known: Inventory | None = None) -> Snapshot:
@@ -57,35 +57,41 @@ def _remembered(root: str, answer: DriverAnswer) -> DriverAnswer:
 
 
 def _build(root: str, driver: Callable[[Settings], DriverAnswer]) -> Snapshot:
+    return of(survey.gather(root, driver))
+
+
+def of(found: Survey) -> Snapshot:
     """Each source is stamped before it is read, so that no edit is missed."""
+    root = found.root
     built = snapshot.empty()
+    built["stamps"] = dict(found.stamps)
 
     def watch(sources: Iterable[str]) -> None:
         for path in sources:
             built["stamps"][path] = snapshot.stamp(path)
 
-    watch([paths.LAUNCHER, root + snapshot.DRIVER_VERSION])
-    found = survey.gather(root, driver, watch)
+    watch([paths.LAUNCHER, root + paths.DRIVER_VERSION])
     config = found.settings
     # Asking the driver can change these: it makes missing device nodes, and its answer is remembered.
     watch([root + paths.INVENTORY, *cdi_index.device_folders(root, config)])
-    for folder in config.spec_dirs:
-        watch([root + folder])
-        watch(cdi_index.spec_files(root, folder))
+    watch(cdi_index.spec_sources(root, config))
 
     built["settings"] = config.runtime
     built["driver_state"] = found.driver.state
     built["driver"] = found.inventory.driver
     built["cuda"] = found.inventory.cuda
-    built["is_jetson"] = os.path.exists(root + JETSON_RELEASE)
-    built["devices"] = {uuid: device for uuid, device in found.table.devices.items() if device["uuid"]}
+    built["is_jetson"] = os.path.exists(root + paths.JETSON_RELEASE)
+    built["devices"] = found.table.devices
     built["pools"] = found.table.pools
     built["gpu_variables"] = found.table.gpu_variables
     built["other_resources"] = found.table.other_resources
     built["cdi"] = cdi_index.Registry(root, config).index(found.inventory.usable)
+    if found.devices:
+        variables = [ids.variable_of(kind) for kind in found.table.device_kinds]
+        built["others"] = {"variables": variables, "devices": found.table.other_devices, "cdi": found.devices.index}
     built["docker_socket"] = found.docker_files.socket
     built["nvidia_was_default"] = _nvidia_was_default(found)
-    if config.choices.limit_memory:
+    if config.choices.wants_memory_limits and found.table.has_sized_slots:
         watch(enforcement.sources())
         built["memory_limits"] = enforcement.for_snapshot(root, found.inventory, config)
     if problem := found.withdrawals_problem:
@@ -94,7 +100,7 @@ def _build(root: str, driver: Callable[[Settings], DriverAnswer]) -> Snapshot:
         built["settings_error"] = [problem.message, problem.fix]
         with suppress(SwarmhookError):
             built["gpu_variables"] = salvage_variables(settings.read_text(root))
-        salvage.from_the_files(root, built)
+        broken_settings.from_the_files(root, built)
     return built
 
 

@@ -1,206 +1,240 @@
-"""The device table: one row for each GPU or MIG slice, with its kinds and its state. Pure.
+"""The table of a node's cards, each with its kinds and its state. Pure.
 
 Everything that needs to know what a GPU is, or whether it may be given out, reads this table.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from swarmhook.engine.resources import group
+from swarmhook.base import ids
+from swarmhook.base.shapes import Device, Pool, State
+from swarmhook.engine.resources import count_in, group, kind_of
 from swarmhook.nvidia.gpus import Gpu, Inventory
-from swarmhook.runtime import ids
-from swarmhook.runtime.shapes import Device, Pool, State
 
-from .advertised import Advertised, advertised_gpus, meant_by, units_of, whole_cards
-from .choices import Share
+from .advertised import Advertised, advertised_gpus, meant_by, whole_cards
+from .cards import Card
+from .offers import WHOLE, Offer, Offers, replacements, with_cards_replaced
 from .settings import TABLE, Settings
 from .withdrawals import Withdrawal
 
-_NOT_LISTED = "the driver no longer lists it"
+NOT_LISTED = "the driver no longer lists it"
 
 
 @dataclass(frozen=True)
 class Table:
-    devices: dict[str, Device]  # by UUID, or by index for a card that has never been read
+    cards: dict[str, Card]  # by UUID, or by index for a card that has never been read
     pools: dict[str, Pool]  # by variable
     advertised: dict[str, Advertised]  # by kind
     gpu_variables: list[str]  # those that a container may use
     other_resources: list[str]  # variables of advertised resources that are not GPUs
+    replaced: dict[str, Gpu]  # each new card that has taken the place of a counted one, by the old one's UUID
+    # The fields above, but for the pools, are of NVIDIA's GPUs alone.
+    other_cards: dict[str, Card]  # by the device's name
+    device_kinds: dict[str, Advertised]
 
-    def named(self, name: str) -> list[Device]:
-        """The devices that an index, a UUID or the start of one could mean."""
+    @cached_property
+    def all_cards(self) -> dict[str, Card]:
+        return {**self.cards, **self.other_cards}
+
+    @cached_property
+    def all_kinds(self) -> dict[str, Advertised]:
+        return {**self.advertised, **self.device_kinds}
+
+    @cached_property
+    def other_devices(self) -> dict[str, Device]:
+        return {name: card.as_device() for name, card in self.other_cards.items()}
+
+    @cached_property
+    def devices(self) -> dict[str, Device]:
+        """The cards as the create path knows them."""
+        return {uuid: card.as_device() for uuid, card in self.cards.items() if card.uuid}
+
+    @property
+    def has_sized_slots(self) -> bool:
+        return any(pool["slot_mib"] for pool in self.pools.values())
+
+    def named(self, name: str) -> list[Card]:
+        """The cards that an index, a UUID or the start of one could mean."""
         if not name:
             return []
-        uuids = ids.matching(name, [device["uuid"] for device in self.devices.values()])
-        return [device for device in self.devices.values() if device["index"] == name or device["uuid"] in uuids]
+        uuids = ids.matching(name, [card.uuid for card in self.cards.values()])
+        return [card for card in self.cards.values() if card.index == name or card.uuid in uuids]
 
-    def with_slices(self, uuid: str) -> list[Device]:
-        return [device for device in self.devices.values() if uuid and uuid in (device["uuid"], device["parent"])]
+    def with_slices(self, uuid: str) -> list[Card]:
+        return [card for card in self.all_cards.values() if uuid and uuid in (card.uuid, card.parent)]
 
     def units(self, kind: str) -> list[str]:
         """Every unit that is advertised under this kind, whatever its state."""
         entry = self.advertised.get(kind)
-        return _offered(entry) if entry else []
+        return entry.all_units if entry else []
 
 
 def build(
     inventory: Inventory,
     settings: Settings,
     entries: list[str],
+    offers: Offers,
     cordons: Mapping[str, Withdrawal] | None = None,
     failures: Mapping[str, Withdrawal] | None = None,
 ) -> Table:
-    """`entries` are Docker's generic resources, as KIND=VALUE."""
-    advertised = advertised_gpus(entries, inventory, settings)
+    """`entries` are Docker's generic resources, as KIND=VALUE. A device that is not there is among the failures."""
+    counts = {kind: count_in(values) for kind, values in group(entries).items()}
+    device_kinds = {
+        kind: Advertised(replace(offer, count=counts[kind]), offer.units)
+        for kind, offer in offers.items()
+        if offer.is_of_devices and counts.get(kind) is not None
+    }
+    # Even where the offer is lost, a device's kind must never be guessed to mean GPUs.
+    of_devices = {*(kind for kind, offer in offers.items() if offer.is_of_devices), *settings.choices.devices}
+    entries = [entry for entry in entries if kind_of(entry) not in of_devices]
+    excluded = [gpu.uuid for gpu in inventory.with_slices(settings.choices.exclude)]
+    replaced = replacements(offers, inventory, excluded)
+    advertised = advertised_gpus(entries, inventory, settings, with_cards_replaced(offers, replaced))
     other_resources = [ids.variable_of(kind) for kind in group(entries) if kind not in advertised]
     gpus = _with_missing_cards(inventory, advertised)
-    verdicts = _Verdicts(Inventory(gpus), settings, cordons or {}, failures or {})
-    devices = {gpu.uuid or gpu.index: _row(gpu, verdicts) for gpu in gpus}
-    _drop_links_that_tell_nothing(devices)
+    kept_out = {
+        gpu.uuid or gpu.index for name in filter(None, settings.choices.exclude) for gpu in Inventory(gpus).named(name)
+    }
+    cards = {
+        gpu.uuid or gpu.index: _card(gpu, *_state_of(gpu, kept_out, cordons or {}, failures or {})) for gpu in gpus
+    }
+    _drop_links_that_tell_nothing(cards)
     for kind, entry in advertised.items():
-        _note_kind(devices, kind, _pool(kind, _offered(entry), settings))
+        _note_kind(cards, kind, _pool(kind, entry.all_units, entry.offer))
 
-    pools = _pools(advertised, inventory, settings)
+    pools = _pools(advertised)
+    if not offers:
+        guessed = _guessed_pools(inventory, settings, advertises_any=bool(advertised))
+        for kind in of_devices:
+            guessed.pop(ids.variable_of(kind), None)
+        pools = {**guessed, **pools}
+    elif ids.ANY_GPU in settings.runtime["gpu_variables"]:
+        pools.setdefault(ids.ANY_GPU, _pool_of("gpu", Offer(whole_cards(inventory))))
     gpu_variables = list(settings.runtime["gpu_variables"])
     is_configured = bool(gpu_variables) or TABLE in settings.data
     if is_configured and ids.ANY_GPU not in (*pools, *other_resources):
         gpu_variables.append(ids.ANY_GPU)
-        cards = [gpu.uuid for gpu in inventory.usable if not gpu.parent]
-        pools[ids.ANY_GPU] = _pool("gpu", cards, settings)
-    return Table(devices, pools, advertised, gpu_variables, other_resources)
+        pools[ids.ANY_GPU] = _pool_of("gpu", Offer([gpu for gpu in inventory.usable if not gpu.parent]))
 
-
-def _offered(entry: Advertised) -> list[str]:
-    """Swarm goes on handing out a card that has gone or been partitioned."""
-    gone = [unit for unit in entry.unknown if ids.is_full_uuid(ids.gpu_of(unit))]
-    return list(dict.fromkeys([*entry.units, *entry.partitioned, *gone]))
+    devices = [gpu for entry in device_kinds.values() for gpu in entry.offer.gpus]
+    other_cards = {each.uuid: _card(each, *_state_of(each, set(), cordons or {}, failures or {})) for each in devices}
+    for kind, entry in device_kinds.items():
+        pools[ids.variable_of(kind)] = _pool_of(kind, entry.offer)
+        _note_kind(other_cards, kind, pools[ids.variable_of(kind)])
+    return Table(cards, pools, advertised, gpu_variables, other_resources, replaced, other_cards, device_kinds)
 
 
 def _with_missing_cards(inventory: Inventory, advertised: dict[str, Advertised]) -> list[Gpu]:
     """The inventory's GPUs, and what little is known of those that are advertised or counted but not in it."""
     known = inventory.by_uuid
-    offered = ids.gpus_of(unit for entry in advertised.values() for unit in _offered(entry))
-    missing = [Gpu(uuid, "", "", unreadable=_NOT_LISTED) for uuid in offered if uuid not in known]
+    described = {gpu.uuid: gpu for entry in advertised.values() for gpu in entry.offer.gpus}
+    offered = ids.gpus_of(unit for entry in advertised.values() for unit in entry.all_units)
+    gone = [described.get(uuid) or Gpu(uuid, "", "") for uuid in offered if uuid not in known]
+    missing = [replace(gpu, unreadable=NOT_LISTED) for gpu in gone]
     indices = {gpu.index for gpu in inventory.gpus}
     nameless = [
         Gpu("", "", index, unreadable=reason) for index, reason in inventory.unreadable.items() if index not in indices
     ]
     if len(missing) == len(nameless) == 1:
-        return [*inventory.gpus, replace(nameless[0], uuid=missing[0].uuid)]
+        return [*inventory.gpus, replace(missing[0], index=nameless[0].index, unreadable=nameless[0].unreadable)]
     return [*inventory.gpus, *nameless, *missing]
 
 
-@dataclass(frozen=True)
-class _Verdict:
-    state: State
-    reason: str = ""
-    since: int = 0
+def _state_of(
+    gpu: Gpu, excluded: set[str], cordons: Mapping[str, Withdrawal], failures: Mapping[str, Withdrawal]
+) -> tuple[State, str, int]:
+    """With why, and since when. A slice shares its card's fate. A failure is news, so it hides a cordon."""
+    if (gpu.uuid or gpu.index) in excluded or gpu.parent in excluded:
+        return "excluded", "'swarmhook configure --exclude' keeps it out", 0
+    if failure := failures.get(gpu.uuid) or failures.get(gpu.parent):
+        return "failed", failure.reason, failure.since
+    if gpu.unreadable == NOT_LISTED:
+        return "failed", NOT_LISTED, 0
+    if gpu.unreadable:
+        return "failed", f"the driver cannot open it ({gpu.unreadable})", 0
+    if cordon := cordons.get(gpu.uuid) or cordons.get(gpu.parent):
+        return "cordoned", cordon.reason, cordon.since
+    if gpu.mig_mode:
+        return "partitioned", "it is in MIG mode, so only its slices can be used", 0
+    return "ready", "", 0
 
 
-class _Verdicts:
-    def __init__(
-        self,
-        inventory: Inventory,
-        settings: Settings,
-        cordons: Mapping[str, Withdrawal],
-        failures: Mapping[str, Withdrawal],
-    ) -> None:
-        self._excluded = {gpu for name in settings.choices.exclude if name for gpu in inventory.named(name)}
-        self._excluded_uuids = {gpu.uuid for gpu in self._excluded if gpu.uuid}
-        self._cordons = cordons
-        self._failures = failures
-
-    def on(self, gpu: Gpu) -> _Verdict:
-        """A slice shares its card's fate. A failure is shown before a cordon, since it is the news."""
-        if gpu in self._excluded or gpu.parent in self._excluded_uuids:
-            return _Verdict("excluded", "'swarmhook configure --exclude' keeps it out")
-        if failure := self._failures.get(gpu.uuid) or self._failures.get(gpu.parent):
-            return _Verdict("failed", failure.reason, failure.since)
-        if gpu.unreadable == _NOT_LISTED:
-            return _Verdict("failed", _NOT_LISTED)
-        if gpu.unreadable:
-            return _Verdict("failed", f"the driver cannot open it ({gpu.unreadable})")
-        if cordon := self._cordons.get(gpu.uuid) or self._cordons.get(gpu.parent):
-            return _Verdict("cordoned", cordon.reason, cordon.since)
-        if gpu.mig_mode:
-            return _Verdict("partitioned", "it is in MIG mode, so only its slices can be used")
-        return _Verdict("ready")
+def _card(gpu: Gpu, state: State, reason: str, since: int) -> Card:
+    return Card(
+        uuid=gpu.uuid,
+        state=state,
+        reason=reason,
+        since=since,
+        index=gpu.index,
+        model=gpu.name,
+        parent=gpu.parent,
+        memory_mib=gpu.memory_mib,
+        minor=gpu.minor,
+        pci=gpu.pci,
+        brand=gpu.brand,
+        arch=gpu.arch,
+        links=dict(gpu.links),
+    )
 
 
-def _row(gpu: Gpu, verdicts: _Verdicts) -> Device:
-    verdict = verdicts.on(gpu)
-    return {
-        "uuid": gpu.uuid,
-        "index": gpu.index,
-        "model": gpu.name,
-        "parent": gpu.parent,
-        "minor": gpu.minor,
-        "pci": gpu.pci,
-        "memory_mib": gpu.memory_mib,
-        "brand": gpu.brand,
-        "arch": gpu.arch,
-        "kinds": [],
-        "slots": 0,
-        "slot_mib": 0,
-        "links": dict(gpu.links),
-        "state": verdict.state,
-        "reason": verdict.reason,
-        "since": verdict.since,
-    }
-
-
-def _drop_links_that_tell_nothing(devices: dict[str, Device]) -> None:
+def _drop_links_that_tell_nothing(cards: dict[str, Card]) -> None:
     """Where all pairs are alike, as behind an NVSwitch, the allocator need not compare them."""
-    scores = {score for device in devices.values() for score in device["links"].values()}
-    if len(scores) == 1:
-        for device in devices.values():
-            device["links"] = {}
+    if len({score for card in cards.values() for score in card.links.values()}) == 1:
+        for card in cards.values():
+            card.links = {}
 
 
-def _note_kind(devices: dict[str, Device], kind: str, pool: Pool) -> None:
+def _note_kind(cards: dict[str, Card], kind: str, pool: Pool) -> None:
     for uuid, slots in pool["slots"].items():
-        device = devices[uuid]
-        device["kinds"].append(kind)
-        device["slots"] = max(device["slots"], len(slots), 1)
+        card = cards[uuid]
+        card.kinds.append(kind)
+        card.slots = max(card.slots, len(slots), 1)
         if slots and pool["slot_mib"]:
-            device["slot_mib"] = pool["slot_mib"]
+            card.slot_mib = pool["slot_mib"]
 
 
-def _pool(kind: str, units: list[str], settings: Settings) -> Pool:
+def _pool(kind: str, units: list[str], offer: Offer) -> Pool:
     slots: dict[str, list[int]] = {}
     for unit in units:
         uuid, slot = ids.parse_unit(unit)
         slots.setdefault(uuid, [])
         if slot is not None:
             slots[uuid].append(slot)
-    share = settings.choices.share_of(kind) or Share()
-    has_only_whole_cards = bool(slots) and not any(slots.values())
-    return {"kind": kind, "slots": slots, "slot_mib": 0 if has_only_whole_cards else share.mib}
+    missing = max((offer.count or 0) - len(units), 0)
+    return {"kind": kind, "slots": slots, "slot_mib": offer.share.mib, "missing": missing}
 
 
-def _pools(advertised: dict[str, Advertised], inventory: Inventory, settings: Settings) -> dict[str, Pool]:
+def _pool_of(kind: str, offer: Offer) -> Pool:
+    return _pool(kind, offer.units, offer)
+
+
+def _pools(advertised: dict[str, Advertised]) -> dict[str, Pool]:
     """Each variable's devices. Those that are out of service are among them, so that a refusal can say why."""
-    choices = settings.choices
-    kinds: dict[str, str] = {}
-    units: dict[str, list[str]] = {}
-    for kind, entry in advertised.items():
-        offered = _offered(entry)
-        if entry.count is not None:
-            offered = units_of(meant_by(kind, inventory, choices, is_advertised=True), choices.share_of(kind))
+    kinds_by_variable: dict[str, list[str]] = {}
+    for kind in advertised:
         # Two kinds that differ only in letter case reach a task as one variable.
-        kinds.setdefault(ids.variable_of(kind), kind)
-        units.setdefault(ids.variable_of(kind), []).extend(offered)
+        kinds_by_variable.setdefault(ids.variable_of(kind), []).append(kind)
+    pools = {}
+    for variable, kinds in kinds_by_variable.items():
+        units = dict.fromkeys(unit for kind in kinds for unit in advertised[kind].all_units)
+        pools[variable] = _pool(kinds[0], list(units), advertised[kinds[0]].offer)
+    return pools
 
+
+def _guessed_pools(inventory: Inventory, settings: Settings, *, advertises_any: bool) -> dict[str, Pool]:
+    """For the listed variables of a node that was set up by hand, whose engine need not advertise anything."""
+    choices = settings.choices
+    # Only a kind of this node is shared. Docker may still advertise it, though daemon.json cannot be read.
+    own_kinds = [choices.kind, *choices.kinds.values(), *choices.shares]
+    if choices.original and not advertises_any:
+        own_kinds += choices.original.kinds
+    pools = {}
     for variable in settings.runtime["gpu_variables"]:
-        if variable in units:
-            continue
-        kind = kinds[variable] = variable.removeprefix(ids.VARIABLE_PREFIX).lower()
-        # Only a kind of this node is shared. Docker may still advertise it, though daemon.json cannot be read.
-        own_kinds = [choices.kind, *choices.kinds.values(), *choices.shares]
-        if choices.original and not advertised:
-            own_kinds += choices.original.kinds
+        kind = variable.removeprefix(ids.VARIABLE_PREFIX).lower()
         if variable == ids.ANY_GPU and kind not in map(str.lower, own_kinds):
-            units[variable] = [gpu.uuid for gpu in whole_cards(inventory)]
+            offer = Offer(whole_cards(inventory))
         else:
-            units[variable] = units_of(meant_by(kind, inventory, choices, is_advertised=False), choices.share_of(kind))
-    return {variable: _pool(kinds[variable], list(dict.fromkeys(units[variable])), settings) for variable in units}
+            offer = Offer(meant_by(kind, inventory, choices, is_advertised=False), choices.share_of(kind) or WHOLE)
+        pools[variable] = _pool_of(kind, offer)
+    return pools

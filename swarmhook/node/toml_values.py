@@ -7,8 +7,9 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import ParseError, TOMLKitError
 
-from swarmhook.runtime import ids, limits
-from swarmhook.runtime.errors import SwarmhookError, quoted
+from swarmhook.base import ids, limits
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import quoted
 
 OUR_KEY = "swarm-resources"
 NVIDIA_KEY = "swarm-resource"

@@ -1,20 +1,19 @@
 """GPUs that are out of service: cordons, which people make, and failures, which the monitor finds.
 
-Each of the two files maps a UUID to a reason. Neither is a setting, so `configure` and its backups never touch them.
+Neither is a setting, so `configure` and its backups never touch them.
 """
 
-import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from swarmhook.runtime import fastjson, files, limits
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.base import files, paths
+from swarmhook.formats import store
+from swarmhook.formats.store import Stored
+from swarmhook.nvidia.health import CardHealth
+from swarmhook.nvidia.kernel_log import Position
 
-FORMAT = 1
-_LOCK_SECONDS = 30
-_FIX = "correct it, or delete it to put its GPUs back in service"
+from . import reports
 
 
 @dataclass(frozen=True)
@@ -23,30 +22,87 @@ class Withdrawal:
     since: int
 
 
-def load(root: str, path: str) -> dict[str, Withdrawal]:
-    """By UUID. The format number is not checked: later formats only add fields, and their GPUs must stay out."""
-    name = root + path
-    data = files.read_if_present(name, limits.STATE_FILE)
-    if data is None:
-        return {}
-    record = fastjson.parse_object(data, name, _FIX)
-    try:
-        return {uuid: Withdrawal(str(entry["reason"]), int(entry["since"])) for uuid, entry in record["gpus"].items()}
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
-        raise SwarmhookError(f"{name} is not a list of GPUs that swarmhook wrote", _FIX) from None
+@dataclass(frozen=True)
+class _Withdrawals:
+    gpus: dict[str, Withdrawal]  # by UUID
+
+
+@dataclass(frozen=True)
+class HealthRecord:
+    """The monitor's memory, so that a restart forgets nothing."""
+
+    boot_id: str = ""
+    kernel_log: Position = field(default_factory=Position)
+    cards: dict[str, CardHealth] = field(default_factory=dict)  # by UUID; only those with something to remember
+    damage: str = field(default="", metadata=store.NOT_STORED)  # why it had to be begun afresh
+
+
+CORDONS = Stored(
+    _Withdrawals,
+    paths.CORDONS,
+    fix="correct it, or delete it to put its GPUs back in service",
+    opens_later_versions=True,
+    indent=2,
+    outlasts_a_full_disk=True,
+)
+HEALTH = Stored(HealthRecord, paths.HEALTH, indent=2, outlasts_a_full_disk=True)
+# Release 0.2 kept this beside the health record. Its entries move there at the next write.
+_FAILURES = Stored(_Withdrawals, paths.STATE + "/failures.json")
+
+
+def sources(root: str) -> list[str]:
+    return [path for stored in (CORDONS, HEALTH, _FAILURES) for path in stored.sources(root)]
+
+
+def cordons(root: str) -> dict[str, Withdrawal]:
+    record = CORDONS.load(root)
+    return record.gpus if record else {}
 
 
 @contextmanager
-def editing(root: str, path: str) -> Iterator[dict[str, Withdrawal]]:
-    """The entries, under a lock. They are written back if the caller changed them."""
-    folder, name = os.path.split(root + path)
-    with files.Lock(f"{folder}/.{name}.lock", _LOCK_SECONDS):
-        before = load(root, path)
+def editing_cordons(root: str) -> Iterator[dict[str, Withdrawal]]:
+    """They are written back if the caller changed them."""
+    with CORDONS.lock(root):
+        before = cordons(root)
         entries = dict(before)
         yield entries
         if entries != before:
-            gpus = {uuid: {"reason": entry.reason, "since": entry.since} for uuid, entry in entries.items()}
-            data = json.dumps({"format": FORMAT, "gpus": gpus}, indent=2).encode() + b"\n"
-            if len(data) > limits.STATE_FILE:
-                raise SwarmhookError(f"{root}{path} would grow past its limit", "give a shorter reason")
-            files.replace(root + path, data, durable=True)
+            CORDONS.save(root, _Withdrawals(entries))
+
+
+def failures(root: str) -> dict[str, Withdrawal]:
+    try:
+        cards = load_health(root).cards
+    except store.TooNew:
+        return _reported_failures(root)
+    return {uuid: Withdrawal(card.reason, card.since) for uuid, card in cards.items() if card.failed}
+
+
+def load_health(root: str) -> HealthRecord:
+    """A damaged record puts no card back, since the last report names the failed ones too."""
+    earlier = _FAILURES.load_if_sound(root)
+    known = earlier.gpus if earlier else {}
+    try:
+        record = HEALTH.load(root) or HealthRecord()
+    except store.Damaged as error:
+        record = HealthRecord(damage=str(error))
+        known.update(_reported_failures(root))
+    cards = dict(record.cards)
+    for uuid, failure in known.items():
+        card = cards.get(uuid, CardHealth())
+        if not card.failed:  # with its evidence lost, it stays until a reset, like one from the kernel's log
+            cards[uuid] = CardHealth({"kernel": failure.reason}, failure.since, card.failures)
+    return replace(record, cards=cards)
+
+
+def save_health(root: str, record: HealthRecord) -> None:
+    """Needs the record's lock."""
+    HEALTH.save(root, record)
+    if not HEALTH.is_only_in_memory(root):
+        files.remove(root + _FAILURES.path)
+
+
+def _reported_failures(root: str) -> dict[str, Withdrawal]:
+    report = reports.last_written(root)
+    failed = [card for card in report.cards if card.state == "failed" and not card.parent] if report else []
+    return {card.uuid: Withdrawal(card.reason, card.since) for card in failed if card.since}

@@ -3,23 +3,28 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from swarmhook.runtime.errors import SwarmhookError, brief
+from swarmhook.base import limits
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import brief
 
 DEVICE = "/dev/kmsg"
-BOOT_ID = "/proc/sys/kernel/random/boot_id"
 FELL_OFF_THE_BUS = 79
 RECOVERY_ACTION_CHANGED = 154
-# One call reads no more than this, so that a flood cannot hold up its caller. The next call goes on from there.
-MOST_RECORDS = 50_000
+NOT_NUMBERED = 0
+# One call reads no more than this, so that a flood cannot hold up its caller. Of a file it reads the newest part, since
+# old lines without the later ones would fail a card that has long recovered.
+MOST_BYTES = 32 * limits.MIB
+_MOST_READS = 500_000
 _LONGEST_RECORD = 8192
 _TEXT_LIMIT = 200
 
 _KMSG_HEADER = re.compile(r"(\d{1,10}),(\d{1,20}),\d{1,20},[^;]*;")
 # What dmesg, syslog and journalctl put in front of the kernel's words.
-_SYSLOG_TIME = r"(?:\w{3} [ \d]\d [\d:.]{8,15}|\d{4}-[\d:T+.Z-]{14,30})"
+# The date may be in any language. It has no colon, so no program's own text can pass for the start of a line.
+_SYSLOG_TIME = r"[^:\[]{0,40}\d\d:\d\d:\d\d[\d:+.,Z-]{0,20}"
 _STAMP = re.compile(rf"(?:<\d>)?(?:{_SYSLOG_TIME} [\w.-]+ kernel: )?(?:\[[\w:+,. -]{{1,40}}\] ?)?")
 _ADDRESS = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
 # Each pattern is matched from the start of the text, because what follows can hold a process's name.
@@ -27,10 +32,13 @@ _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_ADDRESS}(?: GPU-I:\w+(?: GPU-CI:\w+)
 _FALLEN = re.compile(rf"NVRM: GPU (?:at )?(?:PCI:)?{_ADDRESS}:? (?:GPU )?has fallen off the bus")
 _FALLEN_OPENING = re.compile(rf"NVRM: The NVIDIA GPU {_ADDRESS}")
 _FALLEN_LINES = 4
+_NOT_STARTED = re.compile(rf"NVRM: GPU {_ADDRESS}: (RmInitAdapter failed.*)")
 _IDENTITY = re.compile(rf"NVRM: GPU at (?:PCI:)?{_ADDRESS}: (GPU-[0-9a-f-]{{36}})")
 # A name has at most 15 bytes, which the log may spell as \xNN. The longest match wins, so a name cannot end itself.
 _CALLER = re.compile(r"pid=[^,]*, (?:name=(?:\\x[0-9a-f]{2}|.){0,15}, )?")
-_NEW_ACTION = re.compile(r"GPU recovery action changed from 0x[0-9a-f]+ \([^)]*\) to 0x([0-9a-f]{1,8}) \([^)]*\)\s*")
+_NEW_ACTION = re.compile(
+    r"GPU recovery action changed from 0x([0-9a-f]{1,8}) \([^)]*\) to 0x([0-9a-f]{1,8}) \([^)]*\)\s*"
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class Xid:
     uuid: str = ""  # where the log has said which card is at this address
     link_fatal: bool = False  # an NVLink error that the driver calls fatal
     recovery_action: int | None = None  # the driver's new verdict, in Xid 154
+    previous_action: int | None = None
 
 
 @dataclass(frozen=True)
@@ -69,16 +78,6 @@ def address_of(pci: str) -> str:
     return f"{domain.lstrip('0').zfill(4)}:{rest.partition('.')[0]}"
 
 
-def boot_id(root: str) -> str:
-    for path in (root + BOOT_ID, BOOT_ID):
-        try:
-            with open(path) as file:
-                return file.read(100).strip()
-        except OSError:
-            continue
-    return ""
-
-
 class KernelLog:
     """Keeps the device open between calls, so that each record is read once."""
 
@@ -86,6 +85,7 @@ class KernelLog:
         self._path = path
         self._device: int | None = None
         self._parser = Parser()
+        self.not_understood = ""  # the latest line that tells of an Xid and was passed over
 
     def read(self, after: Position, boot: str) -> tuple[list[Message], Position]:
         """The messages that follow a position, and the position after them."""
@@ -98,7 +98,13 @@ class KernelLog:
             self.close()
             fix = "run the monitor as root, or name a file of kernel messages with --kernel-log"
             raise SwarmhookError(f"cannot read the kernel's log {self._path} ({error.strerror})", fix) from error
-        return [message for line in lines if (message := self._parser.feed(line))], position
+        messages = []
+        for line in lines:
+            if message := self._parser.feed(line):
+                messages.append(message)
+            elif "NVRM: Xid (" in line and not _KMSG_HEADER.match(line):
+                self.not_understood = line
+        return messages, position
 
     def close(self) -> None:
         if self._device is not None:
@@ -115,6 +121,8 @@ class KernelLog:
             if header and int(header[2]) > sequence:
                 sequence = int(header[2])
                 lines.append(line)
+            elif not header and "NVRM: Xid (" in line:
+                self.not_understood = line
         return lines, replace(after, boot_id=boot, sequence=sequence)
 
     def _read_file(self, after: Position) -> tuple[list[str], Position]:
@@ -123,35 +131,33 @@ class KernelLog:
         with open(self._path, "rb") as file:
             status = os.fstat(file.fileno())
             same_file = status.st_ino == after.inode and status.st_size >= after.offset
-            offset = file.seek(after.offset if same_file else 0)
-            for _ in range(MOST_RECORDS):
-                line = _whole_line(file.readline)
-                if line is None:
-                    break
-                offset = file.tell()
-                lines.append(line.decode(errors="replace").removeprefix("\ufeff").rstrip("\r\n"))
+            start = after.offset if same_file else 0
+            offset = file.seek(max(start, status.st_size - MOST_BYTES))
+            is_whole = offset == start
+            while file.tell() < status.st_size and (piece := file.readline(_LONGEST_RECORD)):
+                is_ended = piece.endswith(b"\n")
+                if is_whole and is_ended and b"NVRM" in piece:
+                    lines.append(piece.decode(errors="replace").removeprefix("\ufeff").rstrip("\r\n"))
+                is_whole = is_ended
+                if is_ended:  # otherwise its writer has not finished it
+                    offset = file.tell()
         return lines, replace(after, inode=status.st_ino, offset=offset)
 
 
-def _whole_line(readline: Callable[[int], bytes]) -> bytes | None:
-    """The start of the next line, or None if its writer has not finished it."""
-    start = piece = readline(_LONGEST_RECORD)
-    while piece and not piece.endswith(b"\n"):
-        piece = readline(_LONGEST_RECORD)
-    return start if piece else None
-
-
 def _device_lines(descriptor: int) -> Iterator[str]:
-    for _ in range(MOST_RECORDS):
+    left = MOST_BYTES
+    for _ in range(_MOST_READS):
         try:
             record = os.read(descriptor, _LONGEST_RECORD)
         except BlockingIOError:
             return
         except BrokenPipeError:
             continue  # records were overwritten before we read them; the next read gives the oldest that is left
-        if not record:
+        left -= len(record)
+        if not record or left < 0:
             return
-        yield from record.decode(errors="replace").split("\n")
+        if b"NVRM" in record:
+            yield from record.decode(errors="replace").split("\n")
 
 
 class Parser:
@@ -172,6 +178,8 @@ class Parser:
             return self._xid(found[1], int(found[2]), found[3])
         if found := _FALLEN.match(text):
             return self._fallen(found[1])
+        if found := _NOT_STARTED.match(text):
+            return self._xid(found[1], NOT_NUMBERED, found[2])
         if found := _IDENTITY.match(text):
             self._uuids[address_of(found[1])] = found[2]
             return None
@@ -198,7 +206,8 @@ class Parser:
             brief(text, _TEXT_LIMIT),
             uuid=self._uuids.get(address, ""),
             link_fatal="Fatal" in drivers_words.split()[:3],
-            recovery_action=int(action[1], 16) if action else None,
+            recovery_action=int(action[2], 16) if action else None,
+            previous_action=int(action[1], 16) if action else None,
         )
 
 

@@ -4,9 +4,10 @@ import math
 import re
 import string
 from collections.abc import Callable, Iterable
+from functools import cache
 
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import Problem
+from swarmhook.base import ids
+from swarmhook.base.errors import Problem
 
 from .gpus import Gpu
 
@@ -40,6 +41,24 @@ USUAL_SIZES = {
 _SIZES_SOLD_GB = (4, 6, 8, 12, 16, 20, 22, 24, 32, 48)
 # ECC and firmware change the reported total by less than this; another memory size changes it by more.
 _SAME_SIZE = 0.85
+
+MEMORY_STEPS_GB = (4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 141, 180, 256)
+# Drivers report up to 8% less than a card is sold with, mostly for ECC. The largest cards have ECC in their memory
+# chips, and lie closer together: 8% would make the 94 GB H100 NVL a card of 96.
+_LARGE_GB = 80
+_REPORTED_PART, _REPORTED_PART_IF_LARGE = 0.92, 0.98
+
+
+@cache
+def size_sold_gb(name: str, memory_mib: int | None) -> int:
+    """The largest step that it reaches, or 0. It is never above a size in its name, as in the slice 3g.47gb."""
+    sizes_in_name = [int(size) for size in re.findall(r"([0-9]{1,4}) ?gb", name.lower())]
+    largest = 0
+    for gb in MEMORY_STEPS_GB:
+        part = _REPORTED_PART_IF_LARGE if gb >= _LARGE_GB else _REPORTED_PART
+        if (memory_mib or 0) >= gb * 1024 * part and gb <= min(sizes_in_name, default=gb):
+            largest = gb
+    return largest
 
 
 def model_kind(name: str, memory_mib: int | None = None) -> str:

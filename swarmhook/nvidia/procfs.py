@@ -1,16 +1,19 @@
-"""What the kernel module itself says about each card, for when NVML does not answer."""
+"""What the kernel itself says about each card, for when NVML does not answer."""
 
 import glob
 import re
+from contextlib import suppress
 from pathlib import Path
 
-from swarmhook.runtime import child, ids
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.base import ids, processes
+from swarmhook.base.errors import SwarmhookError
 
 from .gpus import Gpu
 
 CARDS = "/proc/driver/nvidia/gpus"
 _SECONDS = 1
+VENDOR = "0x10de"
+_DISPLAY_CLASS = "0x03"
 
 
 def cards(root: str) -> dict[str, Gpu]:
@@ -18,7 +21,7 @@ def cards(root: str) -> dict[str, Gpu]:
     if not Path(root + CARDS).exists():
         return {}
     try:
-        texts = child.call(__name__, "read_in_child", [root], _SECONDS)
+        texts = processes.call(__name__, "read_in_child", [root], _SECONDS)
     except SwarmhookError:
         return {}
     found = {}
@@ -33,3 +36,12 @@ def cards(root: str) -> dict[str, Gpu]:
 def read_in_child(root: str) -> list[str]:
     paths = glob.glob(f"{glob.escape(root)}{CARDS}/*/information")
     return [Path(path).read_text(errors="replace") for path in paths]
+
+
+def has_card_on_the_bus(root: str) -> bool:
+    for folder in map(Path, glob.glob(f"{glob.escape(root)}/sys/bus/pci/devices/*")):
+        with suppress(OSError):
+            is_nvidias = (folder / "vendor").read_text().startswith(VENDOR)
+            if is_nvidias and (folder / "class").read_text().startswith(_DISPLAY_CLASS):
+                return True
+    return False

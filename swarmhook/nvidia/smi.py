@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import SwarmhookError, quoted
+from swarmhook.base import ids
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import quoted
 
 from .gpus import Gpu, Inventory
 
@@ -35,6 +36,7 @@ _COLUMNS = {
     "gpu_uuid": "uuid",
     "driver_version": "driver",
     "memory_total": "memory",
+    "memory_reserved": "reserved",
     "mig_mode_current": "mig",
 }
 
@@ -176,6 +178,7 @@ def _xml_report(text: str, name: str) -> Inventory:
             "uuid": text_at(element, "uuid"),
             "name": text_at(element, "product_name"),
             "memory": text_at(element, "fb_memory_usage/total"),
+            "reserved": text_at(element, "fb_memory_usage/reserved"),
             "mig": text_at(element, "mig_mode/current_mig"),
         }
         if _UNKNOWN.fullmatch(record["name"]):
@@ -191,7 +194,8 @@ def _whole_card(record: dict[str, str], place: int, where: str) -> Gpu:
     index = ids.whole_number(record.get("index") or str(place))
     if index is None:
         raise SwarmhookError(f"{where}: {quoted(record['index'])} is not a GPU's index", _FIX)
-    return Gpu(_uuid(record["uuid"], where), record["name"], str(index), _memory(record.get("memory", ""), where))
+    total, reserved = (_memory(record.get(column, ""), where) for column in ("memory", "reserved"))
+    return Gpu(_uuid(record["uuid"], where), record["name"], str(index), total, reserved_mib=reserved or 0)
 
 
 def _uuid(value: str, where: str) -> str:

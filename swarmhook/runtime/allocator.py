@@ -1,4 +1,4 @@
-"""Which units a container gets, given the device table and who holds what. Pure.
+"""Who holds which unit, and which units a container gets. Pure.
 
 Only a ready device is given out. A unit that swarm named is kept if it is free. Otherwise, and for a count, the node
 chooses from the variable's pool.
@@ -6,15 +6,16 @@ chooses from the variable's pool.
 
 from __future__ import annotations
 
-from . import ids
+from swarmhook.base import ids
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
-    from .holdings import Holdings
+    from swarmhook.base.shapes import Device, Lease, Pool
+
     from .requests import Request
-    from .shapes import Device, Pool
+
 
 # The first choice is right for every layout that `configure` makes. Only kinds that overlap by hand need a search,
 # and this bounds how long a hopeless one keeps other starts waiting.
@@ -53,10 +54,9 @@ class Grant:
 def demands_of(requests: list[Request], pools: dict[str, Pool]) -> list[Demand]:
     demands = []
     for request in requests:
-        pool = pools.get(request.variable) or {"kind": request.variable, "slots": {}, "slot_mib": 0}
+        pool = pools.get(request.variable) or {"kind": request.variable, "slots": {}, "slot_mib": 0, "missing": 0}
         if request.count:
-            is_shared = any(pool["slots"].values())
-            demands.append(Demand(request.variable, pool, [], request.count, whole=not is_shared))
+            demands.append(_demand_for_a_count(request.variable, pool, request.count))
             continue
         slots = [unit for unit in request.units if ids.is_slot(unit)]
         cards = [unit for unit in request.units if not ids.is_slot(unit)]
@@ -65,6 +65,10 @@ def demands_of(requests: list[Request], pools: dict[str, Pool]) -> list[Demand]:
         if slots:
             demands.append(Demand(request.variable, pool, slots, len(slots), whole=False))
     return demands
+
+
+def _demand_for_a_count(variable: str, pool: Pool, count: int) -> Demand:
+    return Demand(variable, pool, [], count, whole=not any(pool["slots"].values()))
 
 
 class Allocator:
@@ -134,6 +138,13 @@ class Allocator:
     def _is_free(self, unit: str) -> bool:
         return ids.gpu_of(unit) in self._ready and not self._holdings.blockers(unit)
 
+    def free_in(self, pool: Pool) -> list[str]:
+        """Every unit that tasks could still be given. Whatever shows a number of free slots goes by this."""
+        demand = _demand_for_a_count("", pool, 1)
+        if not demand.slot_mib:
+            return self.free_units(demand)
+        return [ids.unit_of(gpu, slot) for gpu, slots in self.room_by_card(demand).items() for slot in slots]
+
     def free_units(self, demand: Demand) -> list[str]:
         """In the pool's order."""
         free = []
@@ -184,6 +195,8 @@ class Allocator:
                 continue
             room[gpu] = self._holdings.free_slots(gpu, slots)
             if memory_mib := self._devices[gpu]["memory_mib"]:
+                # What lies beyond the slots may be the driver's own reserve.
+                memory_mib = min(memory_mib, len(slots) * demand.slot_mib)
                 unpromised = max(memory_mib - self._holdings.promised_mib(gpu), 0)
                 del room[gpu][unpromised // demand.slot_mib :]
         return room
@@ -201,3 +214,61 @@ def _can_go_together(units: list[str]) -> bool:
     """Not a GPU beside one of its own slots, which only a slot named by hand can bring about."""
     whole = {unit for unit in units if not ids.is_slot(unit)}
     return not any(ids.is_slot(unit) and ids.gpu_of(unit) in whole for unit in units)
+
+
+_WHOLE = None
+
+
+class Holdings:
+    def __init__(self, leases: Iterable[Lease] = ()) -> None:
+        self._holders: dict[str, dict[int | None, str]] = {}  # containers, by GPU and slot
+        self._promised_mib: dict[str, int] = {}
+        self._sharers: dict[str, list[str]] = {}  # the containers on each open card
+        for lease in leases:
+            self.add_lease(lease)
+
+    def add_lease(self, lease: Lease) -> None:
+        if not lease.get("is_open"):
+            self.add(lease["units"], lease["container"], lease["memory_mib"])
+            return
+        for gpu in lease["units"]:
+            self._sharers.setdefault(gpu, []).append(lease["container"])
+
+    def add(self, units: list[str], container: str, memory_mib: int = 0) -> None:
+        """Slots with a size all lie on one card."""
+        for unit in units:
+            gpu, slot = ids.parse_unit(unit)
+            self._holders.setdefault(gpu, {})[slot] = container
+        if memory_mib and units:
+            card = ids.gpu_of(units[0])
+            self._promised_mib[card] = self.promised_mib(card) + memory_mib
+
+    def remove(self, units: list[str]) -> None:
+        for unit in units:
+            gpu, slot = ids.parse_unit(unit)
+            del self._holders[gpu][slot]
+
+    def blockers(self, unit: str) -> list[str]:
+        """The containers that keep this unit from being given out."""
+        gpu, slot = ids.parse_unit(unit)
+        holders = self._holders.get(gpu, {})
+        places = holders if slot is _WHOLE else (slot, _WHOLE)
+        return [*(holders[place] for place in places if place in holders), *self.sharers(gpu)]
+
+    def reservers(self, gpu: str) -> list[str]:
+        return list(dict.fromkeys(self._holders.get(gpu, {}).values()))
+
+    def sharers(self, gpu: str) -> list[str]:
+        return self._sharers.get(gpu, [])
+
+    def free_slots(self, gpu: str, slots: list[int]) -> list[int]:
+        holders = self._holders.get(gpu, {})
+        if _WHOLE in holders or gpu in self._sharers:
+            return []
+        return [slot for slot in slots if slot not in holders]
+
+    def load(self, gpu: str) -> int:
+        return len(self._holders.get(gpu, ())) + len(self.sharers(gpu))
+
+    def promised_mib(self, gpu: str) -> int:
+        return self._promised_mib.get(gpu, 0)

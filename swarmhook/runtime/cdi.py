@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import stat
 
-from .errors import brief
+from swarmhook.base.words import brief
+
 from .spec import section, set_environment, view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import CdiIndex, Json
+    from swarmhook.base.shapes import CdiIndex, Json
 
 GENERATE = "sudo nvidia-ctk cdi generate --output=/var/run/cdi/nvidia.yaml"
 CONTROL = "/dev/nvidiactl"
@@ -60,6 +61,10 @@ class Edits:
         for path, host_path in index["control_nodes"].items():
             if path not in self._nodes:
                 self._add_node({"path": path, "hostPath": host_path}, self.files[0])
+
+    @property
+    def nodes(self) -> list[Json]:
+        return list(self._nodes.values())
 
     def _gather_common(self, file: str, index: CdiIndex) -> None:
         if file not in self.files:
@@ -168,7 +173,7 @@ def _require(path: str, file: str) -> None:
 
 
 def _completed(node: Json, host_path: str, status: os.stat_result, file: str) -> Json:
-    """The node with its type, numbers and mode filled in from the host."""
+    """The node with its type, numbers, mode and group filled in from the host."""
     node_type = _NODE_TYPES.get(stat.S_IFMT(status.st_mode))
     if not node_type:
         raise NotCovered(f"the CDI spec {file} is stale: {host_path} is not a device node")
@@ -177,4 +182,5 @@ def _completed(node: Json, host_path: str, status: os.stat_result, file: str) ->
         # Some majors, such as nvidia-uvm's, change from one boot to the next.
         if node.get(key, actual) != actual:
             raise NotCovered(f"the CDI spec {file} is stale: {host_path} has {key} {actual}, not {node[key]}")
-    return {"fileMode": stat.S_IMODE(status.st_mode), **node, **host}
+    group = {"gid": status.st_gid} if status.st_gid else {}
+    return {"fileMode": stat.S_IMODE(status.st_mode), **group, **node, **host}

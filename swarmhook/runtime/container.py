@@ -1,4 +1,4 @@
-"""The container that is being created."""
+"""The container that is being created, and what is decided for it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from . import spec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import Json
+    from swarmhook.base.shapes import Event, Json, Route
 
 
 class Container:
@@ -37,7 +37,7 @@ class Container:
         """
         from . import docker_records
 
-        return docker_records.read(self.spec, self.id, container_id)
+        return docker_records.read(self.spec, container_id)
 
     def name_of(self, container_id: str) -> str:
         """As an operator knows it: `train.1` for a task. Empty if Docker does not say."""
@@ -45,5 +45,25 @@ class Container:
 
         return docker_records.name_in(self.docker_record(container_id))
 
+    def is_task(self, container_id: str) -> bool:
+        """Whether swarm started it."""
+        from . import docker_records
+
+        return bool(docker_records.task_in(self.docker_record(container_id)))
+
     def describe(self, container_id: str) -> str:
         return self.name_of(container_id) or f"container {container_id[:12]}"
+
+
+class Decision:
+    def __init__(self, route: Route, reason: str, *, edited: bool = False) -> None:
+        self.route = route
+        self.reason = reason
+        self.edited = edited  # the spec has to be written back
+        self.units: list[str] = []
+        self.choices: list[str] = []
+        self.events: list[tuple[Event, str]] = []
+        self.extra_env: dict[str, str] = {}  # for NVIDIA's runtime
+
+    def warn(self, message: str) -> None:
+        self.events.append(("warning", message))

@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import time
 
-from . import decide, device_nodes, events, snapshot, spec
+from swarmhook.base import events, paths
+from swarmhook.base.errors import SwarmhookError, UnknownGpuError
+from swarmhook.base.words import printable
+
+from . import decide, device_nodes, snapshot, spec, toolkit
 from .container import Container
-from .errors import SwarmhookError, UnknownGpuError, printable
 from .leases import LeaseBook
 from .requests import is_of_another_node
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .decision import Decision
-    from .shapes import Event, Snapshot
+    from swarmhook.base.shapes import Event, Snapshot
+
+    from .container import Decision
 
 _FRESH_SECONDS = 5
 
@@ -25,6 +29,7 @@ class Creation:
     ) -> None:
         self._root = root
         self._bundle = os.path.realpath(bundle)
+        self._spec_path = self._bundle + "/config.json"
         self._id = container_id
         self._verb = verb
         self._hook_pid = hook_pid
@@ -33,9 +38,42 @@ class Creation:
         self._is_leased = False
 
     def prepare(self) -> tuple[Decision, Snapshot]:
-        path = self._bundle + "/config.json"
-        container = Container(self._root, self._id, self._bundle, spec.load(path), self._verb, self._hook_pid)
+        container, decision, facts = self._decide_or_wait()
+        if decision.units and (self._book.swept or os.access(self._root + paths.HEALTH_REQUEST, os.F_OK)):
+            from . import waiting
+
+            if waiting.for_the_monitor(container, self._book.swept):
+                container, decision, facts = self._decide_or_wait()
+
+        if decision.units and decision.route == "nvidia":
+            toolkit.write_trusting_config(self._root, facts["settings"])
+        if decision.edited:
+            spec.save(self._spec_path, container.spec)
+        if decision.units or decision.route != "runc" or spec.view(container.spec, "linux").get("devices"):
+            device_nodes.link_for_systemd(self._root)
+        for event, message in decision.events:
+            self._log(event, message)
+        return decision, facts
+
+    def _decide_or_wait(self) -> tuple[Container, Decision, Snapshot]:
+        container = Container(
+            self._root, self._id, self._bundle, spec.load(self._spec_path), self._verb, self._hook_pid
+        )
         self._container = container
+        try:
+            decision, facts = self._decide(container)
+        except SwarmhookError as refusal:
+            if not refusal.is_worth_a_wait or not container.is_task(self._id):
+                raise
+            from . import waiting
+
+            self._log(
+                "warning", f"it waits up to {waiting.CARD_SECONDS} s for a GPU, because {refusal.problem.message}"
+            )
+            decision, facts = waiting.for_a_card(lambda: self._decide_by(container, snapshot.load(self._root)))
+        return container, decision, facts
+
+    def _decide(self, container: Container) -> tuple[Decision, Snapshot]:
         facts = snapshot.load(self._root)
         reserved = [variable for variable in facts["gpu_variables"] if variable in container.env]
         # A GPU that is not in the table would be replaced, so it is first looked for.
@@ -44,25 +82,15 @@ class Creation:
         if reserved:
             snapshot.refresh_if_old(self._root, facts)
         try:
-            decision = decide.decide(container, facts, self._book)
+            return self._decide_by(container, facts)
         except UnknownGpuError:
             if facts["driver_state"] == "silent":
-                facts = snapshot.after_waiting_for_the_driver(self._root, facts)
-            else:
-                facts = self._newer_snapshot()
-            decision = decide.decide(container, facts, self._book)
+                return self._decide_by(container, snapshot.after_waiting_for_the_driver(self._root, facts))
+            return self._decide_by(container, self._newer_snapshot())
+
+    def _decide_by(self, container: Container, facts: Snapshot) -> tuple[Decision, Snapshot]:
+        decision = decide.decide(container, facts, self._book)
         self._is_leased = bool(decision.units)
-
-        if decision.units and decision.route == "nvidia":
-            from . import handover
-
-            handover.write_trusting_config(self._root, facts["settings"])
-        if decision.edited:
-            spec.save(path, container.spec)
-        if decision.route != "runc" or spec.view(container.spec, "linux").get("devices"):
-            device_nodes.link_for_systemd(self._root)
-        for event, message in decision.events:
-            self._log(event, message)
         return decision, facts
 
     def _newer_snapshot(self) -> Snapshot:
@@ -86,6 +114,6 @@ def describe(root: str, error: Exception) -> str:
     if isinstance(error, SwarmhookError):
         return printable(str(error))
 
-    from . import tracebacks
+    from swarmhook.base import tracebacks
 
     return printable(str(tracebacks.report(root, error)))

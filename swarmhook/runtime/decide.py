@@ -5,18 +5,21 @@ It edits the container's spec in memory and takes the lease. Writing the spec an
 
 from __future__ import annotations
 
-from . import allocator, ids, injection, requests, requirements, routes
-from .decision import Decision
-from .errors import SilentDriverError, SwarmhookError, brief, counted, listed
+from swarmhook.base import ids
+from swarmhook.base.errors import SilentDriverError, SwarmhookError
+from swarmhook.base.words import brief, counted, listed
+
+from . import allocator, device_nodes, image_needs, injection, requests, toolkit
+from .container import Decision
 from .spec import section, set_environment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .allocator import Demand, Grant
+    from swarmhook.base.shapes import Snapshot
+
+    from .allocator import Demand, Grant, Holdings
     from .container import Container
-    from .holdings import Holdings
     from .leases import LeaseBook
-    from .shapes import Snapshot
 
 # From a committed image, these would speak of another task's share.
 _SHARE_VARIABLES = ("SWARMHOOK_GPU_MEMORY_MIB", "SWARMHOOK_GPU_MEMORY_FRACTION")
@@ -24,9 +27,9 @@ _SHARE_VARIABLES = ("SWARMHOOK_GPU_MEMORY_MIB", "SWARMHOOK_GPU_MEMORY_FRACTION")
 
 def decide(container: Container, snapshot: Snapshot, book: LeaseBook) -> Decision:
     variables = requests.gpu_variables_in(container.env, snapshot)
-    if container.env.get(routes.PLACEHOLDER) == "1":
+    if container.env.get(toolkit.PLACEHOLDER) == "1":
         set_environment(container.spec, {}, drop=tuple(variables))
-        routes.allow_only(container.spec, "void", snapshot["settings"])
+        toolkit.allow_only(container.spec, "void", snapshot["settings"])
         return Decision("runc", "it is a placeholder, which only takes up swarm's count", edited=True)
 
     ignored = _left_over_in_the_image(variables, container, snapshot)
@@ -38,7 +41,7 @@ def decide(container: Container, snapshot: Snapshot, book: LeaseBook) -> Decisio
     else:
         from . import unreserved
 
-        decision = unreserved.decide(container, snapshot)
+        decision = unreserved.decide(container, snapshot, book)
     for name in ignored:
         decision.edited = True
         decision.warn(
@@ -56,9 +59,9 @@ def _left_over_in_the_image(variables: list[str], container: Container, snapshot
     if len(variables) < 2 and not foreign:
         return []
 
-    from . import inherited
+    from . import image_variables
 
-    of_the_image = inherited.among(variables, container, snapshot)
+    of_the_image = image_variables.among(variables, container, snapshot)
     if len(of_the_image) == len(variables):
         # Swarm may have set the very same values again, so all that could be a reservation is taken for one.
         return foreign
@@ -66,26 +69,46 @@ def _left_over_in_the_image(variables: list[str], container: Container, snapshot
 
 
 def _with_reservation(container: Container, demands: list[Demand], snapshot: Snapshot, book: LeaseBook) -> Decision:
+    others = snapshot["others"]
+    devices = {**snapshot["devices"], **others["devices"]} if others else snapshot["devices"]
+    for_gpus = [demand for demand in demands if not (others and demand.variable in others["variables"])]
     sized = [demand for demand in demands if demand.slot_mib]
-    if sized and len(demands) > 1:
+    if sized and len(for_gpus) > 1:
         raise SwarmhookError(
             f"{sized[0].variable} reserves a share of one card's memory, and the container reserves other GPUs too",
             "reserve that kind alone, or use whole cards",
         )
     with book.lock():
         holdings = book.holdings_of_others(container, snapshot)
-        grants = allocator.Allocator(snapshot["devices"], holdings).allocate(demands)
+        grants = allocator.Allocator(devices, holdings).allocate(demands)
         if grants is None:
-            if snapshot["driver_state"] in ("silent", "hung") and not snapshot["driver"]:
+            if for_gpus and snapshot["driver_state"] in ("silent", "hung") and not snapshot["driver"]:
                 raise SilentDriverError  # the files may not tell all the GPUs that there are
 
-            from .shortages import Shortages
+            from .refusals import Shortages
 
-            raise Shortages(snapshot["devices"], holdings, container.describe).refusal(demands)
-        decision = _deliver(container, grants, snapshot)
+            shortages = Shortages(devices, holdings, container.describe)
+            refusal = shortages.refusal(demands)
+            refusal.is_worth_a_wait = shortages.is_news_to_swarm(demands, container.is_task)
+            raise refusal
+        of_gpus = [grant for grant in grants if grant.demand in for_gpus]
+        decision = _deliver(container, of_gpus, snapshot) if of_gpus else _deliver_no_gpu(container, snapshot)
+        if others and (of_devices := [grant for grant in grants if grant not in of_gpus]):
+            from . import other_devices
+
+            other_devices.deliver(container, of_devices, others)
+            decision.units = [*decision.units, *(unit for grant in of_devices for unit in grant.units)]
+        section(container.spec, "annotations")[toolkit.UNITS_ANNOTATION] = ",".join(decision.units)
         book.take(container.bundle, container.id, decision.units, container.pid, _memory_mib(grants))
-    _explain_choices(decision, container, grants, snapshot, holdings)
+    _explain_choices(decision, container, of_gpus, snapshot, holdings)
     return decision
+
+
+def _deliver_no_gpu(container: Container, snapshot: Snapshot) -> Decision:
+    toolkit.allow_only(container.spec, "void", snapshot["settings"])
+    toolkit.remove_nvidia_hook(container.spec)
+    device_nodes.remove_gpu_nodes(container.spec, snapshot["cdi"])
+    return Decision("runc", "it reserves only devices, and so gets no NVIDIA GPU", edited=True)
 
 
 def _memory_mib(grants: list[Grant]) -> int:
@@ -97,7 +120,7 @@ def _deliver(container: Container, grants: list[Grant], snapshot: Snapshot) -> D
     units = [unit for grant in grants for unit in grant.units]
     gpus = ids.gpus_of(units)
     memory_mib = _memory_mib(grants)
-    misses = requirements.check(container.env, gpus, snapshot)
+    misses = image_needs.check(container.env, gpus, snapshot)
     decision = injection.inject(container, gpus, snapshot)
     decision.units = units
     for miss in misses:
@@ -105,14 +128,13 @@ def _deliver(container: Container, grants: list[Grant], snapshot: Snapshot) -> D
     if len(gpus) < len(units) and not memory_mib:
         on_fewer = "all on one GPU" if len(gpus) == 1 else f"on only {len(gpus)} GPUs"
         decision.warn(f"it reserved {len(units)} slots and they are {on_fewer}, so it sees {counted(len(gpus), 'GPU')}")
-    if mistake := requirements.cuda_selection_mistake(container.env, gpus):
+    if mistake := image_needs.cuda_selection_mistake(container.env, gpus):
         decision.warn(mistake)
 
     changes = _variables(container, grants, snapshot, decision)
     if misses and decision.route == "nvidia":
-        changes[requirements.DISABLE] = "1"  # or its hook would refuse what we let start
+        changes[image_needs.DISABLE] = "1"  # or its hook would refuse what we let start
     set_environment(container.spec, changes, drop=_SHARE_VARIABLES)
-    section(container.spec, "annotations")[routes.UNITS_ANNOTATION] = ",".join(units)
     if memory_mib:
         from . import memory
 
@@ -128,16 +150,14 @@ def _variables(container: Container, grants: list[Grant], snapshot: Snapshot, de
     units_by_variable: dict[str, list[str]] = {}
     for grant in grants:
         units_by_variable.setdefault(grant.demand.variable, []).extend(grant.units)
-    units_by_variable[routes.VISIBLE_DEVICES] = decision.units
-    read_by_nvidia = [routes.VISIBLE_DEVICES, *snapshot["settings"]["nvidia_variables"]]
+    units_by_variable[toolkit.VISIBLE_DEVICES] = decision.units
+    read_by_nvidia = [toolkit.VISIBLE_DEVICES, *snapshot["settings"]["nvidia_variables"]]
 
     changes = {}
     for variable, units in units_by_variable.items():
         names = ids.gpus_of(units)
         if decision.route == "nvidia" and variable in read_by_nvidia:
-            from .handover import names_for_nvidia
-
-            names = names_for_nvidia(names, snapshot)
+            names = toolkit.names_for_nvidia(names, snapshot)
         else:
             names += filter(ids.is_amd, ids.split_list(container.env.get(variable, "")))
         changes[variable] = ",".join(names)
@@ -153,7 +173,7 @@ def _explain_choices(
             decision.choices.append(f"GPU {listed(names, 16)} for {grant.demand.variable}: {grant.why}")
         # Slots with a size are always placed by the node, so for them another card is no news.
         if grant.replaced and not grant.demand.slot_mib:
-            from .shortages import Shortages
+            from .refusals import Shortages
 
             messages = Shortages(snapshot["devices"], holdings, container.describe).reassignments(grant)
             decision.events += [("reassigned", message) for message in messages]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import stat
 
-from . import files
+from swarmhook.base import files
+
 from .spec import section, view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import CdiIndex, Device, Json
+    from swarmhook.base.shapes import CdiIndex, Device, Json
 
 NVIDIA_MAJOR = 195
 _FIRST_CONTROL_MINOR = 254  # nvidia-modeset, and then nvidiactl
@@ -80,19 +81,19 @@ def link_for_systemd(root: str) -> None:
         if folder in nodes:
             nodes += [f"{folder}/{name}" for name in files.names_in(f"{root}/dev/{folder}")]
     for node in nodes:
-        numbers = _host_numbers(f"{root}/dev/{node}")
-        if not numbers:
-            continue
-        major, minor = numbers
-        link = f"{root}/dev/char/{major}:{minor}"
-        if os.path.exists(link):
-            continue
-        try:
-            files.make_folder(f"{root}/dev/char")
-            files.remove(link)  # it may dangle
-            os.symlink(f"../{node}", link)
-        except OSError:
-            pass  # another start was quicker, or /dev is read-only; doctor reports a missing link
+        link(root, f"{root}/dev/{node}")
+
+
+def link(root: str, node: str) -> None:
+    numbers = _host_numbers(node)
+    if not numbers or os.path.exists(path := f"{root}/dev/char/{numbers[0]}:{numbers[1]}"):
+        return
+    try:
+        files.make_folder(f"{root}/dev/char")
+        files.remove(path)  # it may dangle
+        os.symlink(os.path.relpath(node, f"{root}/dev/char"), path)
+    except OSError:
+        pass  # another start was quicker, or /dev is read-only; doctor reports a missing link
 
 
 def _numbers(node: Json) -> Numbers:

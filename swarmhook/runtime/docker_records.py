@@ -4,25 +4,35 @@ from __future__ import annotations
 
 import os
 
-from . import fastjson, files, limits
-from .errors import SwarmhookError
+from swarmhook.base import fastjson, files, limits
+from swarmhook.base.errors import SwarmhookError
+
 from .spec import view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import Json
+    from swarmhook.base.shapes import Json
 
 _IMAGE_SECONDS = 2
 
 
-def read(spec: Json, own_id: str, container_id: str, file_name: str = "config.v2.json") -> Json:
-    """Docker mounts /etc/hosts and its like from the container's own folder, which shows where all of them are."""
+TASK_LABEL = "com.docker.swarm.task.id"
+# A job's containers have its name, its owner, and the seconds that it has to stop.
+JOB_LABEL = "swarmhook.job"
+OWNER_LABEL = "swarmhook.owner"
+GRACE_LABEL = "swarmhook.job.grace"
+# swarmhook's own services and their containers carry this label.
+ROLE_LABEL = "swarmhook.role"
+
+
+def read(spec: Json, container_id: str, file_name: str = "config.v2.json") -> Json:
+    """Docker mounts /etc/hosts and its like from a container's folder, which shows where all of them are."""
     if not container_id.isalnum():
         return {}
     for mount in spec.get("mounts") or ():
-        folder = os.path.dirname(str(mount.get("source")))
-        if folder.endswith(f"/containers/{own_id}"):
-            path = f"{os.path.dirname(folder)}/{container_id}/{file_name}"
+        folder = os.path.dirname(os.path.dirname(str(mount.get("source"))))
+        path = f"{folder}/{container_id}/{file_name}"
+        if folder.endswith("/containers") and os.path.exists(path):
             try:
                 return fastjson.parse_object(files.read(path, limits.SPEC), path, "")
             except SwarmhookError:
@@ -30,10 +40,17 @@ def read(spec: Json, own_id: str, container_id: str, file_name: str = "config.v2
     return {}
 
 
+def task_in(record: Json) -> str:
+    return str(view(record, "Config", "Labels").get(TASK_LABEL, ""))
+
+
 def name_in(record: Json) -> str:
-    name = str(record.get("Name") or "").removeprefix("/")
-    task_id = view(record, "Config", "Labels").get("com.docker.swarm.task.id")
-    return name.removesuffix(f".{task_id}")
+    return short_name(str(record.get("Name") or "").removeprefix("/"), task_in(record))
+
+
+def short_name(name: str, task_id: str) -> str:
+    """As an operator knows it: `train.1` for a task."""
+    return name.removesuffix(f".{task_id}") if task_id else name
 
 
 def image_environment(socket_path: str, image_id: str) -> list[str]:

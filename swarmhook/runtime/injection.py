@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from . import cdi, device_nodes, paths, programs, routes
-from .decision import Decision
-from .errors import SilentDriverError, SwarmhookError
+from swarmhook.base import paths, programs
+from swarmhook.base.errors import SilentDriverError, SwarmhookError
+
+from . import cdi, device_nodes, toolkit
+from .container import Decision
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from swarmhook.base.shapes import Snapshot
+
     from .container import Container
-    from .shapes import Snapshot
 
 INSTALL_TOOLKIT = "install the NVIDIA Container Toolkit"
 LOAD_UVM = "load its module and make the nodes with 'sudo nvidia-modprobe -u -c 0'"
@@ -41,7 +44,9 @@ def choose_injector(gpus: list[str], snapshot: Snapshot, auxiliary: bool = False
         raise SwarmhookError(f'{paths.CONFIG} says inject = "nvidia" but {missing}', INSTALL_TOOLKIT)
     if not edits:
         why_not = 'inject = "cdi" allows no other way' if inject == "cdi" else missing
-        raise SwarmhookError(f"{cdi_problem}, and {why_not}", f"make a spec with '{cdi.GENERATE}'")
+        has_toolkit = programs.find("nvidia-ctk", programs.NVIDIA_RUNTIME)
+        fix = f"make a spec with '{cdi.GENERATE}'" if has_toolkit else INSTALL_TOOLKIT
+        raise SwarmhookError(f"{cdi_problem}, and {why_not}", fix)
     return Injector(edits, f"the GPUs are injected from {', '.join(edits.files)}")
 
 
@@ -61,12 +66,12 @@ def _against_cdi(snapshot: Snapshot, auxiliary: bool) -> str:
 def inject(container: Container, gpus: list[str], snapshot: Snapshot) -> Decision:
     """Close every other way to a GPU, and open the way to these."""
     spec = container.spec
-    auxiliary = routes.auxiliary_requests(container.env)
-    keeps_auxiliary = bool(auxiliary) and routes.opts_out(container.env)
+    auxiliary = toolkit.auxiliary_requests(container.env)
+    keeps_auxiliary = bool(auxiliary) and toolkit.opts_out(container.env)
     injector = None if container.is_hook else choose_injector(gpus, snapshot, keeps_auxiliary)
     if not (injector and injector.edits) and snapshot["driver_state"] in ("silent", "hung"):
         raise SilentDriverError  # NVIDIA's runtime and its hook would wait for it for minutes
-    routes.allow_only(spec, ",".join(gpus), snapshot["settings"], keeps_auxiliary)
+    toolkit.allow_only(spec, ",".join(gpus), snapshot["settings"], keeps_auxiliary)
 
     if not injector:
         decision = Decision("nvidia", "NVIDIA's hook injects the reserved GPUs", edited=True)
@@ -74,18 +79,16 @@ def inject(container: Container, gpus: list[str], snapshot: Snapshot) -> Decisio
         device_nodes.remove_gpu_nodes(spec, snapshot["cdi"])
         decision = Decision("cdi" if injector.edits else "nvidia", injector.reason, edited=True)
         if injector.edits:
-            routes.remove_nvidia_hook(spec)
+            toolkit.remove_nvidia_hook(spec)
             injector.edits.apply(spec)
         else:
-            from . import handover
-
-            handover.prepare(container, gpus, snapshot, injector.cdi_problem, decision)
+            toolkit.hand_over(container, gpus, snapshot, injector.cdi_problem, decision)
 
     if auxiliary and not keeps_auxiliary:
-        decision.warn(f"ignored {', '.join(auxiliary)}, which swarm cannot reserve; set {routes.OPT_OUT}=allow")
+        decision.warn(f"ignored {', '.join(auxiliary)}, which swarm cannot reserve; set {toolkit.OPT_OUT}=allow")
     if decision.route == "cdi" and not snapshot["driver"]:
         decision.warn("the driver did not answer, so the CDI spec and the image's needs were not fully checked")
-    if lacks_uvm(snapshot) and not routes.has_nvidia_hook(spec) and snapshot["settings"]["mode"] != "legacy":
+    if lacks_uvm(snapshot) and not toolkit.has_nvidia_hook(spec) and snapshot["settings"]["mode"] != "legacy":
         decision.warn(f"this node has no {cdi.UVM}, so CUDA cannot start; {LOAD_UVM}")
     return decision
 

@@ -8,13 +8,15 @@ from __future__ import annotations
 import os
 import time
 
-from . import events, fastjson, files, limits, paths
-from .holdings import Holdings
+from swarmhook.base import events, fastjson, files, limits, paths
+
+from .allocator import Holdings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from swarmhook.base.shapes import Lease, Snapshot
+
     from .container import Container
-    from .shapes import Lease, Snapshot
 
 FORMAT = 1
 # runc writes this into the bundle once it has created the container.
@@ -48,6 +50,7 @@ class LeaseBook:
         self._root = root
         self._folder = root + paths.LEASES
         self._read_only = read_only
+        self.swept: list[Lease] = []  # those whose containers were found to have ended
 
     def lock(self) -> files.Lock | _NoLock:
         return _NoLock() if self._read_only else files.Lock(self._folder + ".lock", _LOCK_SECONDS)
@@ -63,9 +66,18 @@ class LeaseBook:
                 leases.append(lease)
             elif sweep:
                 files.remove(path)
-                if is_finished and not lease:
+                if lease:
+                    self.swept.append(lease)
+                elif is_finished:
                     events.record(self._root, "warning", "", f"dropped the corrupt lease {path}")
         return leases
+
+    def ended(self) -> list[Lease]:
+        """Their files stay until the next GPU container starts."""
+        filed = (
+            read_lease(f"{self._folder}/{name}") for name in files.names_in(self._folder) if name.endswith(".json")
+        )
+        return [lease for lease in filed if lease and not is_alive(lease)]
 
     def holdings_of_others(self, container: Container, snapshot: Snapshot) -> Holdings:
         """Needs the lock."""
@@ -82,34 +94,42 @@ class LeaseBook:
         others = [name for name in files.names_in(folder) if name != own_name and f"{folder}/{name}" not in leased]
         if not others:
             return []
-        noted = self._noted_without_gpus(snapshot["gpu_variables"])
+        rules = [snapshot["gpu_variables"], snapshot["settings"]["has_open_cards"]]
+        noted = self._noted_without_gpus(rules)
         unread = [name for name in others if name not in noted and os.access(f"{folder}/{name}/{PID_FILE}", os.F_OK)]
         if not unread:
             return []
 
         from . import recovery
 
-        node = recovery.NodeFacts(snapshot["devices"], snapshot["pools"], snapshot["gpu_variables"])
+        node = recovery.NodeFacts(
+            snapshot["devices"], snapshot["pools"], snapshot["gpu_variables"], snapshot["settings"]
+        )
         found = recovery.leases_of([f"{folder}/{name}" for name in unread], leases, node)
         if not self._read_only:
             for lease in found:
                 self._write(lease)
             holders = {os.path.basename(lease["bundle"]) for lease in found}
             without_gpus = [name for name in others if name in noted] + [name for name in unread if name not in holders]
-            self._note_without_gpus(snapshot["gpu_variables"], without_gpus)
+            self._note_without_gpus(rules, without_gpus)
         return found
 
-    def _noted_without_gpus(self, gpu_variables: list[str]) -> set[str]:
-        """The note is void once other variables count as reservations."""
+    def _noted_without_gpus(self, rules: object) -> set[str]:
+        """The note is void once the rules for who counts as a holder have changed."""
         try:
             with open(self._folder + ".without-gpus", "rb") as file:
-                variables, names = fastjson.loads(file.read(limits.STATE_FILE))
+                noted_rules, names = fastjson.loads(file.read(limits.STATE_FILE))
         except (OSError, ValueError):
             return set()
-        return set(names) if variables == gpu_variables else set()
+        return set(names) if noted_rules == rules else set()
 
-    def _note_without_gpus(self, gpu_variables: list[str], names: list[str]) -> None:
-        files.replace(self._folder + ".without-gpus", fastjson.dumps([gpu_variables, names]))
+    def _note_without_gpus(self, rules: object, names: list[str]) -> None:
+        files.replace(self._folder + ".without-gpus", fastjson.dumps([rules, names]))
+
+    def share(self, bundle: str, container: str, gpus: list[str]) -> None:
+        """Needs the lock."""
+        if not self._read_only:
+            self._write(new_open_lease(bundle, container, gpus))
 
     def take(self, bundle: str, container: str, units: list[str], pid: int = 0, memory_mib: int = 0) -> None:
         """Needs the lock. With a pid the lease ends with that process too, for engines that keep bundles."""
@@ -152,6 +172,17 @@ def new_lease(bundle: str, container: str, units: list[str], memory_mib: int) ->
         "since": int(time.time()),
         "memory_mib": memory_mib,
     }
+
+
+def new_open_lease(bundle: str, container: str, gpus: list[str]) -> Lease:
+    lease = new_lease(bundle, container, gpus, 0)
+    lease["is_open"] = True
+    return lease
+
+
+def key_of(lease: Lease) -> str:
+    """A container that is started again has another."""
+    return f"{lease['container']}:{lease['inode']}:{lease['since']}"
 
 
 def read_lease(path: str) -> Lease | None:

@@ -8,8 +8,9 @@ from .spec import section, set_environment, view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from swarmhook.base.shapes import Device, MemoryLimits
+
     from .container import Container
-    from .shapes import Device, MemoryLimits
 
 SHARE_MIB = "SWARMHOOK_GPU_MEMORY_MIB"
 SHARE_FRACTION = "SWARMHOOK_GPU_MEMORY_FRACTION"

@@ -6,10 +6,12 @@ import fcntl
 import os
 import sys
 
-from . import fastjson, files, handover, injection, limits, paths, programs, snapshot
+from swarmhook.base import fastjson, files, limits, paths, programs
+from swarmhook.base.errors import SwarmhookError
+
+from . import injection, snapshot, toolkit
+from .container import Decision
 from .create import Creation, describe
-from .decision import Decision
-from .errors import SwarmhookError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +46,7 @@ def run(arguments: list[str], ignored_signals: int = 0) -> None:
             return
         hook = programs.nvidia_hook(facts["settings"]["nvidia_hook"])
         if hook:
-            hook_arguments = handover.hook_arguments(root, facts["settings"]) if decision.units else arguments
+            hook_arguments = toolkit.hook_arguments(root, facts["settings"]) if decision.units else arguments
             _become_hook(hook, hook_arguments, state, ignored_signals)
         if decision.route == "nvidia":
             raise SwarmhookError("nvidia-container-runtime-hook is not installed", injection.INSTALL_TOOLKIT)

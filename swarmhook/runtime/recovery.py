@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 
-from . import device_nodes, files, ids, leases, limits, routes, spec
-from .errors import SwarmhookError
-from .holdings import Holdings
+from swarmhook.base import files, ids, limits
+from swarmhook.base.errors import SwarmhookError
+
+from . import device_nodes, leases, open_cards, spec, toolkit
+from .allocator import Holdings
 from .memory import SHARE_MIB
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import Device, Json, Lease, Pool
+    from swarmhook.base.shapes import Device, Json, Lease, Pool, RuntimeSettings
 
 # Under a containerd of its own unit, and under one that dockerd starts.
 DOCKER_BUNDLES = (
@@ -21,10 +23,21 @@ DOCKER_BUNDLES = (
 
 
 class NodeFacts:
-    def __init__(self, devices: dict[str, Device], pools: dict[str, Pool], gpu_variables: list[str]) -> None:
+    def __init__(
+        self, devices: dict[str, Device], pools: dict[str, Pool], gpu_variables: list[str], settings: RuntimeSettings
+    ) -> None:
         self.devices = devices
         self.pools = pools
         self.gpu_variables = gpu_variables
+        self.has_open_cards = settings["has_open_cards"]
+
+
+def bundle_folders(root: str) -> list[str]:
+    """Those that exist. Under userns-remap a folder's name has the remapped ids after it."""
+    found = []
+    for parent, usual in (os.path.split(root + folder) for folder in DOCKER_BUNDLES):
+        found += [f"{parent}/{name}" for name in files.names_in(parent) if name.startswith(usual)]
+    return found
 
 
 def unleased_bundles(folder: str, known: list[Lease]) -> list[str]:
@@ -42,7 +55,7 @@ def leases_of(bundles: list[str], known: list[Lease], node: NodeFacts) -> list[L
         except (OSError, SwarmhookError):
             continue  # it has just ended
         if lease:
-            holdings.add(lease["units"], lease["container"], lease["memory_mib"])
+            holdings.add_lease(lease)
             found.append(lease)
     return found
 
@@ -50,13 +63,25 @@ def leases_of(bundles: list[str], known: list[Lease], node: NodeFacts) -> list[L
 def _lease_of(bundle: str, holdings: Holdings, node: NodeFacts) -> Lease | None:
     path = f"{bundle}/config.json"
     data = files.read(path, limits.SPEC)
-    if not any(variable.encode() in data for variable in node.gpu_variables):
+    mentions = [*node.gpu_variables, *(open_cards.MENTIONS if node.has_open_cards else ())]
+    if not any(mention.encode() in data for mention in mentions):
         return None
     document = spec.parse(data, path)
+    lease = _of_a_reservation(bundle, document, holdings, node)
+    if not lease and node.has_open_cards:
+        container = os.path.basename(bundle)
+        if gpus := open_cards.held_by(container, document, node.devices):
+            lease = leases.new_open_lease(bundle, container, gpus)
+    if lease:
+        lease["since"] = int(os.stat(f"{bundle}/{leases.PID_FILE}").st_mtime)
+    return lease
+
+
+def _of_a_reservation(bundle: str, document: Json, holdings: Holdings, node: NodeFacts) -> Lease | None:
     env = spec.environment(document)
-    if env.get(routes.PLACEHOLDER) == "1":
+    if env.get(toolkit.PLACEHOLDER) == "1":
         return None
-    units = ids.split_list(str(spec.view(document, "annotations").get(routes.UNITS_ANNOTATION, "")))
+    units = ids.split_list(str(spec.view(document, "annotations").get(toolkit.UNITS_ANNOTATION, "")))
     memory_mib = (ids.whole_number(env.get(SHARE_MIB, "")) or 0) if units else 0
     if not units:
         for variable in node.gpu_variables:
@@ -64,13 +89,11 @@ def _lease_of(bundle: str, holdings: Holdings, node: NodeFacts) -> Lease | None:
                 units += _units_behind(env[variable], node.pools[variable], document, holdings, node)
     if not units:
         return None
-    lease = leases.new_lease(bundle, os.path.basename(bundle), list(dict.fromkeys(units)), memory_mib)
-    lease["since"] = int(os.stat(f"{bundle}/{leases.PID_FILE}").st_mtime)
-    return lease
+    return leases.new_lease(bundle, os.path.basename(bundle), list(dict.fromkeys(units)), memory_mib)
 
 
 def _units_behind(value: str, pool: Pool, document: Json, holdings: Holdings, node: NodeFacts) -> list[str]:
-    """For a container that this release did not start, going by its variable."""
+    """For a container that swarmhook did not start, going by its variable."""
     count = ids.whole_number(value.strip())
     if count is not None:
         return _cards_behind_a_count(count, pool, document, holdings, node)
@@ -78,20 +101,15 @@ def _units_behind(value: str, pool: Pool, document: Json, holdings: Holdings, no
     for item in ids.split_list(value):
         name, slot = ids.parse_unit(item)
         found = ids.matching(name, node.devices)
-        if len(found) != 1:
-            continue
-        # The first release left no trace of a slot in the spec. Any free one stands for it.
-        free = holdings.free_slots(found[0], pool["slots"].get(found[0], []))
-        if slot is None and free:
-            slot = free[0]
-        units.append(ids.unit_of(found[0], slot))
+        if len(found) == 1:
+            units.append(ids.unit_of(found[0], slot))
     return units
 
 
 def _cards_behind_a_count(count: int, pool: Pool, document: Json, holdings: Holdings, node: NodeFacts) -> list[str]:
     """NVIDIA's runtime took the count for an index, or gave it every GPU. Those that it has come first."""
     minors = device_nodes.card_minors_in(document)
-    cards = [gpu for gpu in pool["slots"] if not holdings.load(gpu)]
+    cards = [gpu for gpu in pool["slots"] if gpu in node.devices and not holdings.load(gpu)]
     if minors:
         cards = [gpu for gpu in cards if node.devices[gpu]["minor"] in minors]
     else:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from . import ids, paths
-from .errors import SwarmhookError, UnknownGpuError, brief, quoted
+from swarmhook.base import ids, paths
+from swarmhook.base.errors import SwarmhookError, UnknownGpuError
+from swarmhook.base.words import brief, quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import Snapshot
+    from swarmhook.base.shapes import Snapshot
 
 _ACCEPTED = "it must hold GPU UUIDs or a count of 1 or more"
 _SHORTEST_PREFIX = len("GPU-") + 8
@@ -60,7 +61,9 @@ def is_of_another_node(variable: str, value: str, snapshot: Snapshot) -> bool:
 
 def read(variable: str, value: str, snapshot: Snapshot) -> Request:
     if problem := snapshot["settings_error"] or snapshot["table_error"]:
-        raise SwarmhookError(*problem)
+        refusal = SwarmhookError(*problem)
+        refusal.is_worth_a_wait = True
+        raise refusal
     if variable not in snapshot["gpu_variables"]:
         raise _unlisted(variable, value, snapshot)
     items = [item for item in ids.split_list(value) if not ids.is_amd(item)]
@@ -71,6 +74,8 @@ def read(variable: str, value: str, snapshot: Snapshot) -> Request:
         raise SwarmhookError(f"{variable}=0 asks for no GPU (a number is a count, not an index)", _ACCEPTED)
     if count:
         return Request(variable, [], count)
+    if snapshot["others"] and variable in snapshot["others"]["variables"]:
+        raise SwarmhookError(f"{variable} holds {quoted(value)}", "give a count: only the node chooses a device")
     return Request(variable, list(dict.fromkeys(_unit(variable, item, snapshot) for item in items)))
 
 

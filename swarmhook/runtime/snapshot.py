@@ -5,24 +5,25 @@ from __future__ import annotations
 import os
 import time
 
+from swarmhook.base import fastjson, files, limits, paths
+from swarmhook.base.errors import SwarmhookError
+
 from .. import __version__
-from . import fastjson, files, limits, paths
-from .errors import SwarmhookError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import RuntimeSettings, Snapshot
+    from swarmhook.base.shapes import RuntimeSettings, Snapshot
 
-FORMAT = 2
+FORMAT = 4
 # The builder needs libraries, so it runs in a child, and is named here in place of being imported.
 _BUILDER = "swarmhook.node.snapshot"
 _BUILD_SECONDS = 20
 _WAIT_SECONDS = 15
 _ASK_AGAIN_SECONDS = 60
+_ASKED = paths.SNAPSHOT + ".asked"
 _CHECKSUM_PRIME = 1_000_000_007
 
-# Sources with no useful times, which are stamped by what they hold.
-DRIVER_VERSION = "/proc/driver/nvidia/version"
+# Like the driver's version, these have no useful times, and are stamped by what they hold.
 _DEVICE_FOLDERS = ("/dev", "/dev/nvidia-caps")
 
 
@@ -34,12 +35,14 @@ def stamp(path: str) -> object:
         # Most sources are absent, and asking costs less than the exception.
         if not os.access(path, os.F_OK):
             return None
-        if path.endswith(DRIVER_VERSION):
+        if path.endswith(paths.DRIVER_VERSION):
             with open(path, "rb") as file:
                 return file.readline().decode(errors="replace")
         status = os.stat(path)
     except (OSError, ValueError):
         return None
+    if status.st_rdev:
+        return [status.st_rdev]  # a device's times change as it is used
     return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
@@ -48,6 +51,7 @@ def default_settings() -> RuntimeSettings:
         "gpu_variables": [],
         "nvidia_variables": [],
         "unreserved": "allow",
+        "has_open_cards": False,
         "inject": "auto",
         "mode": "auto",
         "runtimes": ["runc", "crun"],
@@ -78,6 +82,7 @@ def empty() -> Snapshot:
         "gpu_variables": [],
         "other_resources": [],
         "cdi": {"devices": {}, "common": {}, "problems": {}, "broken": [], "control_nodes": {}},
+        "others": None,
         "memory_limits": {"hook": [], "obstacle": ""},
         "docker_socket": "",
         "nvidia_was_default": True,
@@ -86,13 +91,13 @@ def empty() -> Snapshot:
 
 def load(root: str, newer_than: float = 0) -> Snapshot:
     """Never fails. If nothing can be learnt, the result carries a settings error, which stops GPU tasks alone."""
-    snapshot = _current(root, newer_than)
+    snapshot = current(root, newer_than)
     if snapshot:
         return snapshot
     try:
         # Those who wait here use the first one's work.
         with files.Lock(root + paths.SNAPSHOT + ".lock", _BUILD_SECONDS + 1):
-            return _current(root, newer_than) or _rebuild(root)
+            return current(root, newer_than) or _rebuild(root)
     except SwarmhookError:
         return _rebuild(root)
 
@@ -105,6 +110,11 @@ def store(root: str, snapshot: Snapshot) -> None:
         pass  # only the next start's speed depends on it
 
 
+def note_that_the_driver_was_asked(root: str) -> None:
+    """The monitor keeps the snapshot current, so no start need have the driver asked."""
+    files.replace(root + _ASKED, b"")
+
+
 def refresh_if_old(root: str, snapshot: Snapshot) -> None:
     """Have the driver asked again in the background, at most once a minute.
 
@@ -113,25 +123,25 @@ def refresh_if_old(root: str, snapshot: Snapshot) -> None:
     """
     if _age(snapshot["built"]) < _ASK_AGAIN_SECONDS and snapshot["driver_state"] not in ("silent", "hung"):
         return
-    marker = root + paths.SNAPSHOT + ".asked"
+    marker = root + _ASKED
     try:
         if os.path.exists(marker) and _age(os.stat(marker).st_mtime) < _ASK_AGAIN_SECONDS:
             return
-        files.replace(marker, b"")
+        note_that_the_driver_was_asked(root)
 
-        from . import child
+        from swarmhook.base import processes
 
-        child.start_detached(_BUILDER, "refresh", [root])
+        processes.start_detached(_BUILDER, "refresh", [root])
     except (OSError, SwarmhookError):
         pass  # the next start tries again
 
 
 def after_waiting_for_the_driver(root: str, snapshot: Snapshot) -> Snapshot:
     """For a start that cannot do without a silent driver. Afterwards the driver is known to be slow, or hung."""
-    from . import child
+    from swarmhook.base import processes
 
     try:
-        child.call(_BUILDER, "refresh", [root, str(_WAIT_SECONDS)], _WAIT_SECONDS + _BUILD_SECONDS)
+        processes.call(_BUILDER, "refresh", [root, str(_WAIT_SECONDS)], _WAIT_SECONDS + _BUILD_SECONDS)
     except (OSError, SwarmhookError):
         return snapshot
     return load(root)
@@ -148,7 +158,7 @@ def _header(body: bytes) -> bytes:
     return f"swarmhook snapshot {FORMAT} {__version__} {checksum}".encode()
 
 
-def _current(root: str, newer_than: float) -> Snapshot | None:
+def current(root: str, newer_than: float = 0) -> Snapshot | None:
     try:
         header, _, body = files.read(root + paths.SNAPSHOT, limits.SPEC).partition(b"\n")
     except SwarmhookError:
@@ -169,21 +179,21 @@ def _current(root: str, newer_than: float) -> Snapshot | None:
 
 def _rebuild(root: str) -> Snapshot:
     try:
-        from . import child
+        from swarmhook.base import processes
 
-        snapshot: Snapshot = child.call(_BUILDER, "rebuild", [root], _BUILD_SECONDS)
+        snapshot: Snapshot = processes.call(_BUILDER, "rebuild", [root], _BUILD_SECONDS)
     except Exception as error:  # even a damaged module must stop only GPU tasks
         fix = "run 'sudo swarmhook doctor' on this node"
         if childs_traceback := getattr(error, "traceback", ""):
-            from . import tracebacks
+            from swarmhook.base import tracebacks
 
             fix = tracebacks.keep(root, childs_traceback)
         snapshot = empty()
         snapshot["settings_error"] = [f"the process that gathers this node's settings and GPUs failed ({error})", fix]
 
-        from . import salvage
+        from . import broken_settings
 
-        salvage.from_the_files(root, snapshot)
+        broken_settings.from_the_files(root, snapshot)
         return snapshot
     store(root, snapshot)
     return snapshot

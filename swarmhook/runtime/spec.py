@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from . import fastjson, files, limits
-from .errors import SwarmhookError
+from swarmhook.base import fastjson, files, limits
+from swarmhook.base.errors import SwarmhookError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import Json
+    from swarmhook.base.shapes import Json
 
 _FIX = "a bundle needs an OCI runtime spec as its config.json"
 

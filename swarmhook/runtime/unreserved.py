@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
-from . import cdi, device_nodes, ids, injection, programs, routes
-from .decision import Decision
-from .errors import SwarmhookError, quoted
-from .spec import set_environment
+from swarmhook.base import ids, programs
+from swarmhook.base.errors import SwarmhookError
+
+from . import cdi, device_nodes, injection, open_cards, toolkit
+from .container import Decision
+from .spec import section, set_environment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from swarmhook.base.shapes import Snapshot
+
     from .container import Container
-    from .shapes import Snapshot
+    from .leases import LeaseBook
+    from .open_cards import Wish
 
-_RESERVE = f"reserve one with -e {ids.ANY_GPU}=1, or in a service with --generic-resource"
+_RESERVE = f"reserve one in a service with --generic-resource, or give 'docker run' --gpus 1 or -e {ids.ANY_GPU}=1"
 
 
-def decide(container: Container, snapshot: Snapshot) -> Decision:
+def decide(container: Container, snapshot: Snapshot, book: LeaseBook) -> Decision:
     spec, env, settings = container.spec, container.env, snapshot["settings"]
-    is_denied = settings["unreserved"] != "allow" and not routes.opts_out(env)
-    asks = routes.asks_toolkit_for_gpus(spec, env, settings)
+    is_monitor = toolkit.opts_out(env)
+    if settings["has_open_cards"] and not is_monitor:
+        wish = None if container.is_hook else open_cards.wish_in(container.id, spec, snapshot["devices"])
+        is_monitor = wish.only_watches if wish else toolkit.only_watches(env)
+        if wish and not is_monitor:
+            return _on_open_cards(container, wish, snapshot, book)
+
+    is_denied = settings["unreserved"] != "allow" and not is_monitor
+    asks = toolkit.asks_toolkit_for_gpus(spec, env, settings)
     # Before any runtime has seen the spec, only `docker run --gpus` can have put NVIDIA's hook there.
-    used_gpus_flag = asks and not container.is_hook and routes.has_nvidia_hook(spec)
+    used_gpus_flag = asks and not container.is_hook and toolkit.has_nvidia_hook(spec)
 
     if is_denied and settings["unreserved"] == "deny-all" and (used_gpus_flag or _was_given_gpus(container, snapshot)):
         raise SwarmhookError(
             'this node has unreserved = "deny-all", so --gpus and --device cannot take a GPU that a task may hold',
-            f"use -e {ids.ANY_GPU}=1 for a free GPU, or -e {routes.OPT_OUT}=allow for a monitoring container",
+            f"use -e {ids.ANY_GPU}=1 for a free GPU, or -e {toolkit.OPT_OUT}=allow for a monitoring container",
         )
     if not asks:
         return _without_gpus(container, snapshot, "it reserves no GPU and asks NVIDIA's runtime for none")
@@ -33,13 +45,53 @@ def decide(container: Container, snapshot: Snapshot) -> Decision:
         return _denied(container, snapshot)
     if snapshot["settings_error"]:
         return _with_broken_settings(container, snapshot)
-    if used_gpus_flag and not snapshot["nvidia_was_default"]:
-        return Decision("runc", "it uses --gpus, which NVIDIA's hook serves as it did before swarmhook")
+    if used_gpus_flag:
+        return _through_nvidias_hook(snapshot)
     if container.is_hook or programs.find(programs.NVIDIA_RUNTIME):
         return Decision("nvidia", "it reserves no GPU, so NVIDIA's runtime decides what it sees")
-    if routes.opts_out(env):
-        return _opted_out_through_cdi(container, snapshot)
+    if is_monitor:
+        return _monitor_through_cdi(container, snapshot)
     return Decision("runc", "it reserves no GPU, and NVIDIA's runtime is not installed")
+
+
+def _through_nvidias_hook(snapshot: Snapshot) -> Decision:
+    if snapshot["nvidia_was_default"] and programs.find(programs.NVIDIA_RUNTIME):
+        return Decision("nvidia", "it uses --gpus, which NVIDIA's runtime serves as it did before swarmhook")
+    return Decision("runc", "it uses --gpus, which NVIDIA's hook serves as it did before swarmhook")
+
+
+def _on_open_cards(container: Container, wish: Wish, snapshot: Snapshot, book: LeaseBook) -> Decision:
+    if problem := snapshot["settings_error"] or snapshot["table_error"]:
+        raise SwarmhookError(*problem)
+    devices = snapshot["devices"]
+    with book.lock():
+        chooser = open_cards.Chooser(devices, book.holdings_of_others(container, snapshot), container.describe)
+        gpus = chooser.choose(wish)
+        left_out = [gpu for gpu in open_cards.usable(devices) if gpu not in gpus]
+        decision = _deliver(container, wish, gpus, snapshot, is_ours_to_choose=bool(wish.count and left_out))
+        book.share(container.bundle, container.id, gpus)
+    section(container.spec, "annotations")[toolkit.OPEN_CARDS_ANNOTATION] = ",".join(gpus)
+    decision.units = gpus
+    decision.edited = True
+    if wish.count < 0 and left_out:
+        decision.warn(f"it asked for all GPUs and gets the {len(gpus)} that are open: {chooser.why_closed(left_out)}")
+    return decision
+
+
+def _deliver(
+    container: Container, wish: Wish, gpus: list[str], snapshot: Snapshot, *, is_ours_to_choose: bool
+) -> Decision:
+    """By the way that Docker has prepared, so that capabilities and extra devices work as they always have."""
+    spec, settings = container.spec, snapshot["settings"]
+    if wish.by_hook:
+        if is_ours_to_choose:
+            toolkit.allow_only(spec, ",".join(gpus), settings, keeps_auxiliary=True)
+        device_nodes.declare_for_hook(spec, [snapshot["devices"][gpu] for gpu in gpus], snapshot["cdi"])
+        return _through_nvidias_hook(snapshot)
+    if is_ours_to_choose:
+        return injection.inject(container, gpus, snapshot)
+    toolkit.allow_only(spec, "void", settings)
+    return _without_gpus(container, snapshot, "Docker has given it the device nodes of the GPUs that it asked for")
 
 
 def _was_given_gpus(container: Container, snapshot: Snapshot) -> bool:
@@ -52,14 +104,14 @@ def _was_given_gpus(container: Container, snapshot: Snapshot) -> bool:
 def _without_gpus(container: Container, snapshot: Snapshot, reason: str) -> Decision:
     """NVIDIA's runtime also serves other vendors' CDI annotations."""
     can_hand_over = not container.is_hook and not snapshot["settings_error"]
-    others = routes.other_vendors_devices(container.spec, snapshot["settings"])
+    others = toolkit.other_vendors_devices(container.spec, snapshot["settings"])
     if others and can_hand_over and programs.find(programs.NVIDIA_RUNTIME):
         return Decision("nvidia", f"{reason}; that runtime injects its other CDI devices")
     return Decision("runc", reason)
 
 
 def _denied(container: Container, snapshot: Snapshot) -> Decision:
-    routes.allow_only(container.spec, "void", snapshot["settings"])
+    toolkit.allow_only(container.spec, "void", snapshot["settings"])
     reason = f'it reserves no GPU, and unreserved = "{snapshot["settings"]["unreserved"]}" gives it none'
     decision = _without_gpus(container, snapshot, reason)
     decision.edited = True
@@ -69,49 +121,32 @@ def _denied(container: Container, snapshot: Snapshot) -> Decision:
 
 def _with_broken_settings(container: Container, snapshot: Snapshot) -> Decision:
     """NVIDIA's runtime would fail on the same file, so only a container that wants no GPU can start."""
-    if container.env.get(routes.VISIBLE_DEVICES, "").strip() != "none":
+    if container.env.get(toolkit.VISIBLE_DEVICES, "").strip() != "none":
         raise SwarmhookError(*snapshot["settings_error"])
     decision = Decision("runc", "it asks for no GPU")
     decision.warn(f"started without the driver's libraries, because {snapshot['settings_error'][0]}")
     return decision
 
 
-def _opted_out_through_cdi(container: Container, snapshot: Snapshot) -> Decision:
-    """A monitoring service on a node without NVIDIA's runtime."""
-    gpus = _named_gpus(container.env.get(routes.VISIBLE_DEVICES, "all"), snapshot)
+def _monitor_through_cdi(container: Container, snapshot: Snapshot) -> Decision:
+    """On a node without NVIDIA's runtime."""
+    gpus = _named_gpus(container.env.get(toolkit.VISIBLE_DEVICES, "all"), snapshot)
     injector = injection.choose_injector(gpus, snapshot)
     if injector.edits:
-        routes.remove_nvidia_hook(container.spec)
+        toolkit.remove_nvidia_hook(container.spec)
         injector.edits.apply(container.spec)
-        set_environment(container.spec, {routes.VISIBLE_DEVICES: ",".join(gpus) or "none"})
-    return Decision("cdi", f"it sets {routes.OPT_OUT}=allow, so {injector.reason}", edited=True)
+        set_environment(container.spec, {toolkit.VISIBLE_DEVICES: ",".join(gpus) or "none"})
+    return Decision("cdi", f"it only watches the GPUs, so {injector.reason}", edited=True)
 
 
 def _named_gpus(value: str, snapshot: Snapshot) -> list[str]:
     """NVIDIA_VISIBLE_DEVICES as the toolkit reads it, where a number is an index."""
     devices = snapshot["devices"]
-    gpus = []
-    for item in ids.split_list(value):
-        name = item.rpartition("=")[2]
-        if name == "none":
-            return []
-        if name == "all":
-            return _all_gpus(snapshot)
-        found = [uuid for uuid, device in devices.items() if device["index"] == name] or ids.matching(name, devices)
-        if len(found) != 1:
-            problem = f"{routes.VISIBLE_DEVICES} holds {quoted(item)}, which names no single GPU on this node"
-            raise SwarmhookError(problem, "give an index or a UUID from 'swarmhook status', or all")
-        gpus += found
-    return list(dict.fromkeys(gpus))
-
-
-def _all_gpus(snapshot: Snapshot) -> list[str]:
-    """A card that has failed may be missing from the spec, and must not keep the monitoring of the others down."""
-    partitioned = {device["parent"] for device in snapshot["devices"].values()}
-    gpus = []
-    for uuid, device in snapshot["devices"].items():
-        if uuid in partitioned or device["state"] == "partitioned":
-            continue
-        if device["state"] == "ready" or cdi.covers(uuid, snapshot["cdi"]):
-            gpus.append(uuid)
-    return gpus
+    names = [item.rpartition("=")[2] for item in ids.split_list(value)]
+    if "none" in names:
+        return []
+    if "all" not in names:
+        return open_cards.named(names, devices)
+    # A card that has failed may be missing from the spec, and must not keep the monitoring of the others down.
+    usable = open_cards.usable(devices)
+    return [gpu for gpu in usable if devices[gpu]["state"] == "ready" or cdi.covers(gpu, snapshot["cdi"])]

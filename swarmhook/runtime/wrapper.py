@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import sys
 
-from . import events, fastjson, paths, programs, snapshot
+from swarmhook.base import events, fastjson, paths, programs
+
+from . import snapshot
 from .create import Creation, describe
-from .runc_args import RuncCall
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,17 +29,36 @@ def run(arguments: list[str], runc: str = "", ignored_signals: int = 0) -> NoRet
             creation = Creation(root, call.bundle, call.container, call.verb)
             decision, _ = creation.prepare()
             if decision.route == "nvidia":
-                nvidia = programs.find(programs.NVIDIA_RUNTIME) or programs.NVIDIA_RUNTIME
-                programs.become(nvidia, arguments, {programs.HANDED_OVER: "1", **decision.extra_env}, ignored_signals)
+                env = {programs.HANDED_OVER: "1", **decision.extra_env}
+                programs.become(_nvidias_runtime(), arguments, env, ignored_signals)
         runc = runc or programs.low_level_runtime(snapshot.load(root)["settings"]["runtimes"])
         programs.become(runc, arguments, {}, ignored_signals)
     except Exception as error:
-        message = creation.refuse(error) if creation else describe(root, error)
-        _fail(call, f"swarmhook: {message}")
+        sys.exit(_logged(call, creation.refuse(error) if creation else describe(root, error)))
 
 
-def _fail(call: RuncCall, message: str) -> NoReturn:
+def advise(arguments: list[str]) -> NoReturn:
+    """Like `run`, but it prints what the front script is to do next."""
+    call = RuncCall(arguments)
+    creation = Creation(paths.root_from_environment(), call.bundle, call.container, call.verb)
+    try:
+        decision, _ = creation.prepare()
+        advice = "runc"
+        if decision.route == "nvidia":
+            advice = f"{'trusting' if decision.extra_env else 'nvidia'}:{_nvidias_runtime()}"
+    except Exception as error:
+        advice = _logged(call, creation.refuse(error))
+    os.write(1, os.fsencode(advice))
+    os._exit(0)  # a container waits, and there is nothing to tidy
+
+
+def _nvidias_runtime() -> str:
+    return programs.find(programs.NVIDIA_RUNTIME) or programs.NVIDIA_RUNTIME
+
+
+def _logged(call: RuncCall, refusal: str) -> str:
     """containerd shows the last error in runc's log, and never stderr."""
+    message = f"swarmhook: {refusal}"
     if call.log:
         record = {"level": "error", "msg": message, "time": events.timestamp()}
         line = fastjson.dumps(record) if call.logs_json else message.encode()
@@ -47,4 +67,40 @@ def _fail(call: RuncCall, message: str) -> NoReturn:
                 log.write(line + b"\n")
         except OSError:
             pass
-    sys.exit(message)
+    return message
+
+
+CREATING_VERBS = ("create", "run", "restore")
+BUNDLE_FLAGS = ("b", "bundle")
+INFO_FLAGS = ("h", "help", "v", "version")
+VALUE_FLAGS = (
+    *("root", "log", "log-format", "rootless", "criu"),
+    *("log-level", "cgroup-manager"),  # crun's
+    *("console-socket", "pidfd-socket", "pid-file", "preserve-fds"),
+    *("image-path", "work-path", "manage-cgroups-mode", "empty-ns", "lsm-profile", "lsm-mount-context"),
+)
+
+
+class RuncCall:
+    def __init__(self, arguments: list[str]) -> None:
+        words: list[str] = []
+        values: dict[str, str] = {}
+        asks_for_info = False
+        rest = iter(arguments)
+        for argument in rest:
+            if argument == "--" and words:
+                words.extend(rest)
+            elif not argument.startswith("-"):
+                words.append(argument)
+            else:
+                name, equals, value = argument[1:].removeprefix("-").partition("=")
+                asks_for_info |= name in INFO_FLAGS and not equals
+                if name in BUNDLE_FLAGS or name in VALUE_FLAGS:
+                    values["bundle" if name in BUNDLE_FLAGS else name] = value if equals else next(rest, "")
+
+        self.verb = words[0] if words else ""
+        self.container = words[1] if len(words) > 1 else ""
+        self.creates = self.verb in CREATING_VERBS and not asks_for_info
+        self.bundle = values.get("bundle") or "."
+        self.log = values.get("log", "")
+        self.logs_json = values.get("log-format") == "json"

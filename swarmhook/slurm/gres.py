@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.words import listed
 from swarmhook.nvidia.gpus import Gpu, Inventory
 from swarmhook.nvidia.kinds import PREFIX, model_kinds
-from swarmhook.runtime.errors import Problem, SwarmhookError, listed
 
 # From this release on, Slurm takes a MIG profile's name from the driver. Earlier ones work it out, and differ.
 _NAMES_PROFILES_AS_NVIDIA = (23, 2, 6)

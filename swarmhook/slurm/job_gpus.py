@@ -1,12 +1,13 @@
 """Which GPUs a job really has. Slurm tells it numbers, whose meaning depends on how the node is set up."""
 
+import os
+import re
 from collections.abc import Callable, Mapping
 
+from swarmhook.base import ids, processes
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import brief, counted, quoted
 from swarmhook.nvidia.gpus import Gpu, Inventory
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import SwarmhookError, counted, quoted
-
-from .commands import CONSTRAIN_DEVICES, managed_gpus
 
 CUDA_DEVICES = "CUDA_VISIBLE_DEVICES"
 
@@ -99,3 +100,30 @@ def _beside_mig(env: Mapping[str, str], items: list[str], inventory: Inventory) 
         _check_against_slurm(env, numbers, len(in_slurms_order))
     by_number = {number: card.uuid for number, card in zip(numbers, cards, strict=True)}
     return [by_number.get(item, item) for item in items]
+
+
+CONSTRAIN_DEVICES = "set ConstrainDevices=yes in cgroup.conf"
+
+_SECONDS = 30
+# As in gpu:2, gpu:t4:2 and gpu:t4:2(S:0-1).
+_GPU_COUNT = re.compile(r"(?:^|,)gpu:(?:[^:,(]+:)*([0-9]{1,9})(?=[,(]|$)")
+
+
+def short_host_name() -> str:
+    """What Slurm calls a node unless it is told otherwise."""
+    return os.uname().nodename.partition(".")[0]
+
+
+def managed_gpus(env: Mapping[str, str]) -> int:
+    """How many of this node's GPUs are in gres.conf."""
+    shown = processes.run("scontrol", "show", "node", env.get("SLURMD_NODENAME") or short_host_name(), seconds=_SECONDS)
+    if shown.returncode:
+        reason = brief((shown.stderr or shown.stdout).strip(), 200)
+        raise SwarmhookError(f"cannot ask Slurm which GPUs it manages ({reason})", CONSTRAIN_DEVICES)
+    offered = ",".join(re.findall(r"\bGres=(\S+)", shown.stdout))
+    return sum(map(int, _GPU_COUNT.findall(offered)))
+
+
+def installed_version() -> tuple[int, ...] | None:
+    found = re.search(r"[0-9]+\.[0-9]+\.[0-9]+", processes.run("slurmd", "-V", seconds=_SECONDS).stdout)
+    return ids.version_of(found[0]) if found else None

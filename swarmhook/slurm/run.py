@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from swarmhook.base import ids, limits
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.words import brief, counted
 from swarmhook.formats import text
 from swarmhook.nvidia.gpus import Inventory
-from swarmhook.runtime import ids, limits
-from swarmhook.runtime.errors import Problem, SwarmhookError, brief, counted
-from swarmhook.runtime.routes import VISIBLE_DEVICES
+from swarmhook.runtime.toolkit import VISIBLE_DEVICES
 
 from . import job_gpus
-from .commands import CONSTRAIN_DEVICES
-from .job_gpus import CUDA_DEVICES
+from .job_gpus import CONSTRAIN_DEVICES, CUDA_DEVICES
 
 # These are found behind env, time or `sh -c` too.
 _LAUNCHER = re.compile(r"(?:^|[\s/;&|(])(srun|mpirun|mpiexec)(?:\s|$)")

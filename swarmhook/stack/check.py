@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from swarmhook.base import ids
+from swarmhook.base.errors import Problem
+from swarmhook.base.words import brief, quoted
 from swarmhook.formats.yaml_tree import Element
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import Problem, brief, quoted
-from swarmhook.runtime.routes import OPT_OUT, VISIBLE_DEVICES
+from swarmhook.runtime.toolkit import OPT_OUT, VISIBLE_DEVICES
 
 from . import cuda_devices, fit, interpolation, shared_memory
 from .demands import ALL, deciding, demands_of, device_name
@@ -27,7 +28,7 @@ _LAYOUT = f"write '- {SPEC}:' with kind and value indented below it"
 
 def check(stack: StackFile, cluster: Cluster | None, known_gpu_kind: str = "") -> list[Finding]:
     """Without a cluster, only a kind's name tells that it means GPUs, or that it is the `known_gpu_kind`."""
-    gpu_kinds = cluster.swarm.gpu_kinds if cluster else [known_gpu_kind]
+    gpu_kinds = cluster.swarm.nvidia_kinds if cluster else [known_gpu_kind]
     findings = list(_file_version(stack))
     for service in stack.services:
         reserved = _reserved_gpus(service, gpu_kinds)
@@ -40,6 +41,7 @@ def check(stack: StackFile, cluster: Cluster | None, known_gpu_kind: str = "") -
         if reserved:
             findings += cuda_devices.findings(service, _most_cards(reserved, cluster))
             findings += _start_first(service, cluster)
+            findings += _several_slices(service, reserved)
     if cluster:
         findings += fit.findings(stack, cluster)
     return in_order(findings)
@@ -156,6 +158,13 @@ def _variables_set_by_hand(service: Service) -> Iterator[Finding]:
         elif name.startswith(ids.VARIABLE_PREFIX):
             message = f"{brief(name)} is set by hand, so swarm does not know that the GPU is taken"
             yield service.warning(line, message, "in a stack, reserve with generic_resources")
+
+
+def _several_slices(service: Service, reserved: dict[str, int | None]) -> Iterator[Finding]:
+    if sum(number or 0 for kind, number in reserved.items() if "_mig_" in kind) > 1:
+        line = service.definition.get(*GENERIC_RESOURCES).line
+        message = "it reserves several MIG slices, and as a rule one CUDA process uses only one"
+        yield service.warning(line, message, "start a process for each slice, or reserve one larger slice")
 
 
 def _start_first(service: Service, cluster: Cluster | None) -> Iterator[Finding]:

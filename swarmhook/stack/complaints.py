@@ -4,7 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
-from swarmhook.runtime.errors import Problem, brief
+from swarmhook.base.errors import Problem
+from swarmhook.base.words import brief
 
 from . import interpolation
 from .model import Level
@@ -24,7 +25,6 @@ _FORBIDDEN = {
 _FIXES = {
     "name": "remove it: 'docker stack deploy' takes the stack's name",
     "include": "give each file to 'docker stack deploy' with a -c of its own",
-    "version": 'write version: "3.8", or remove the line',
     "profiles": "a stack runs every service, so remove the services that you do not want, and then this key",
     "depends_on": "remove it: swarm starts all services at once, and restarts those that fail",
     "pull_policy": "remove it: 'docker stack deploy --resolve-image' decides that",
@@ -61,8 +61,6 @@ def faults_in(complaint: str, scratch: Scratch) -> list[Fault]:
             for key, fix in _FORBIDDEN.items()
             for path in _in_every_service(key, scratch)
         ]
-    if complaint.startswith("unsupported Compose file version"):
-        return [Fault(("version",), in_dockers_words(complaint, _FIXES["version"]))]
     if unreadable := re.fullmatch(r"open (.+): [^:]+", complaint):
         return _env_files(unreadable[1], complaint, scratch)
     if found := _UNKNOWN_KEY.fullmatch(complaint):

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.words import brief, quoted
 from swarmhook.formats.yaml_tree import Element
-from swarmhook.runtime.errors import Problem, SwarmhookError, brief, quoted
 
 from . import sharing
 from .model import GENERIC_RESOURCES, VERSION_WITH_GENERIC_RESOURCES, Finding, Service, StackFile

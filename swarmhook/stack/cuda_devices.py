@@ -1,21 +1,19 @@
-"""CUDA_VISIBLE_DEVICES, which often still holds the host's numbers. In a task, CUDA counts its own GPUs from 0."""
+"""The places in a stack file that set CUDA_VISIBLE_DEVICES."""
 
 import re
 from collections.abc import Iterator
 
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import counted, quoted
+from swarmhook.base.words import quoted
+from swarmhook.swarm.cuda_devices import FIX, NAME, mistake, numbering
 
 from . import interpolation
 from .model import Finding, Service, texts
 
-_NAME = "CUDA_VISIBLE_DEVICES"
-_SET_IN_A_SHELL = re.compile(rf"\b{_NAME}=[\"']?([^\s\"';&]+)")
-_FIX = f"remove {_NAME}: a task sees only the GPUs that it reserved"
+_SET_IN_A_SHELL = re.compile(rf"\b{NAME}=[\"']?([^\s\"';&]+)")
 
 
 def findings(service: Service, cards: int) -> Iterator[Finding]:
-    variable = service.variables.get(_NAME)
+    variable = service.variables.get(NAME)
     if variable and variable.value is not None:
         yield from _judge(service, variable.element.line, variable.value, cards)
     for key in ("entrypoint", "command"):
@@ -27,22 +25,9 @@ def findings(service: Service, cards: int) -> Iterator[Finding]:
 
 
 def _judge(service: Service, line: int, written: str, cards: int) -> Iterator[Finding]:
-    """CUDA reads the list up to the first entry that names none of the task's GPUs."""
     value = interpolation.with_defaults(written)
-    entries = ids.split_list(value)
-    numbers = [ids.whole_number(entry) for entry in entries]
-    exists = [number is not None and number < cards for number in numbers]
-
-    setting = f"{_NAME} is {quoted(written)}"
-    numbering = "the task's one GPU is number 0" if cards == 1 else f"the task's GPUs are numbered 0 to {cards - 1}"
     if interpolation.names_in(value):
-        yield service.warning(line, f"{setting}, and CUDA sees no GPU if that is empty or too high: {numbering}", _FIX)
-    elif any(map(ids.looks_like_gpu, entries)):
-        yield service.error(line, f"{setting}, but a stack cannot choose its card, so CUDA may see no GPU", _FIX)
-    elif not exists or not exists[0]:
-        yield service.error(line, f"{setting}, so CUDA sees no GPU: {numbering}", _FIX)
-    elif not all(exists):
-        yield service.warning(line, f"{setting}, which names more GPUs than it reserves: {numbering}", _FIX)
-    elif len(set(numbers)) < cards:
-        message = f"{setting}, so CUDA sees {len(set(numbers))} of the {counted(cards, 'GPU')} that it reserves"
-        yield service.warning(line, message, _FIX)
+        message = f"{NAME} is {quoted(written)}, and CUDA sees no GPU if that is empty or too high: {numbering(cards)}"
+        yield service.warning(line, message, FIX)
+    elif problem := mistake(value, cards, written):
+        yield Finding(line, "error" if problem.level == "fail" else "warning", service.name, problem)

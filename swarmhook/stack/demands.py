@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from swarmhook.base import ids
 from swarmhook.formats.yaml_tree import Element, Entry
-from swarmhook.runtime import ids
-from swarmhook.runtime.routes import VISIBLE_DEVICES
+from swarmhook.runtime.toolkit import VISIBLE_DEVICES
 
 from . import interpolation
 from .model import RESERVATIONS, Service, texts
@@ -94,7 +94,10 @@ def _requests(service: Service, syntax: Syntax) -> list[Demand]:
         demand = Demand(syntax, entry, item, "")
         if listed := texts(device.get("device_ids")):
             written = ",".join(part.resolved.text for part in device.get("device_ids").items)
-            found.append(_named(replace(demand, written=written), ",".join(listed)))
+            names = ",".join(listed)
+            demand = replace(demand, written=written)
+            # A variable could hold a list of any length.
+            found.append(replace(demand, amount=names) if interpolation.names_in(names) else _named(demand, names))
         else:
             found.append(_counted(replace(demand, written=device.get("count").text)))
     return found

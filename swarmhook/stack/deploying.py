@@ -2,16 +2,18 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator
 
+from swarmhook.base import limits
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.words import brief, listed, quoted
 from swarmhook.formats import text
-from swarmhook.runtime import limits
-from swarmhook.runtime.errors import Problem, SwarmhookError, brief, listed, quoted
 
 from . import interpolation
 from .demands import demands_of, device_name
 from .editing import scalars
-from .model import Finding, Service, StackFile
+from .model import SPEC, Finding, Service, StackFile
 
 # Of the keys that a stack ignores, those that a service is likely to depend on.
 _IGNORED = {
@@ -26,6 +28,10 @@ def findings(stack: StackFile, folder: str) -> Iterator[Finding]:
         yield from _missing_image(service)
         yield from _ignored_keys(service)
         yield from _ports_on_one_address(service)
+        yield from _endless_restarts(service)
+        yield from _unset_in_image(service)
+    yield from _nested_defaults(stack)
+    yield from _container_names(stack)
     yield from _local_networks(stack)
     yield from _unread_dotenv(stack, folder)
 
@@ -62,11 +68,76 @@ def _ignored_keys(service: Service) -> Iterator[Finding]:
             yield service.warning(entry.key.line, f"a stack ignores {key}", fix)
 
     gpus = {demand.item for demand in demands_of(service)}
-    others = [item for item in service.definition.get("devices").items if item not in gpus]
-    if others:
-        names = listed([quoted(device_name(item)) for item in others])
-        fix = "swarm cannot give a task such devices, so run it with Compose if it needs them"
-        yield service.warning(others[0].line, f"a stack ignores devices ({names})", fix)
+    for item in (item for item in service.definition.get("devices").items if item not in gpus):
+        name = device_name(item)
+        yield service.warning(item.line, f"a stack ignores the device {quoted(name)}", way_to_reserve(name))
+
+
+def way_to_reserve(device: str) -> str:
+    """`device` is a path or a CDI name."""
+    if device.startswith("/"):
+        words = (
+            device.split("/")[2:3]
+            if device.startswith(("/dev/dri", "/dev/serial", "/dev/infiniband"))
+            else device.split("/")[-1:]
+        )
+    else:
+        device = device.removesuffix("=all")
+        vendor, _, device_class = device.partition("=")[0].partition("/")
+        words = [device_class, vendor.partition(".")[0]]
+    kind = re.sub(r"\W+", "_", "_".join(words), flags=re.ASCII).strip("_").lower()[:40] or "device"
+    command = f"sudo swarmhook configure --device {shlex.quote(f'{kind}={brief(device, 200)}')} --restart"
+    return (
+        f"on each drained node that has it, run '{command}'. Then replace this line with "
+        f"'- {SPEC}: {{kind: {kind}, value: 1}}' under deploy.resources.reservations.generic_resources"
+    )
+
+
+def _endless_restarts(service: Service) -> Iterator[Finding]:
+    written = service.setting("restart").lower().partition(":")[0]
+    condition = {"no": "none", "false": "none", "on-failure": "on-failure"}.get(written)
+    if condition and not service.is_job and not service.definition.find("deploy", "restart_policy", "condition"):
+        message = f"a stack ignores restart: {written}, and runs it again whenever it ends"
+        fix = f"write condition: {condition} under deploy.restart_policy"
+        yield service.warning(service.definition.get("restart").line, message, fix)
+
+
+def _unset_in_image(service: Service) -> Iterator[Finding]:
+    image = service.setting("image")
+    # Docker itself reports one that is required.
+    if "?" not in image and (unset := [name for name in interpolation.names_in(image) if not os.environ.get(name)]):
+        message = f"its image depends on {listed(unset)}, which is not set here"
+        fix = f"export it before deploying, or give it a default, as in ${{{brief(unset[0])}:-latest}}"
+        yield service.warning(service.definition.get("image").line, message, fix)
+
+
+def _nested_defaults(stack: StackFile) -> Iterator[Finding]:
+    """By service too, so that Docker's own complaint about the same line is not repeated."""
+    owners = {scalar: service.name for service in stack.services for scalar in scalars(service.definition)}
+    for scalar in scalars(stack.root):
+        for nested in interpolation.nested_in(scalar.text):
+            message = f"a stack cannot nest variables, and would pass on a part of {quoted(nested)} as text"
+            fix = f"write {brief(interpolation.flattened(nested))}"
+            yield Finding(scalar.line, "error", owners.get(scalar, ""), Problem(message, fix))
+
+
+def _container_names(stack: StackFile) -> Iterator[Finding]:
+    named = {service.setting("container_name"): service for service in stack.services}
+    for name in ("", *(service.name for service in stack.services)):
+        named.pop(name, None)
+    users: dict[str, str] = {}
+    for service in stack.services:
+        for key in ("environment", "command", "entrypoint", "labels", "links"):
+            text = " ".join(scalar.text for scalar in scalars(service.definition.get(key)))
+            for word in re.findall(r"\w[\w.-]*", text):
+                if named.get(word) not in (None, service):
+                    users.setdefault(word, service.name)
+    for name, user in users.items():
+        service = named[name]
+        if name not in (scalar.text for scalar in scalars(service.definition.get("networks"))):
+            message = f"a stack ignores container_name, so {brief(user)} will not find the host {quoted(name)}"
+            fix = f"use the service's name, {brief(service.name)}, or add a network alias"
+            yield service.warning(service.definition.get("container_name").line, message, fix)
 
 
 def _ports_on_one_address(service: Service) -> Iterator[Finding]:

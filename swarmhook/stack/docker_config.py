@@ -6,12 +6,13 @@ Docker names one fault a run. To list them all, each one is left out of a scratc
 import os
 import re
 import shutil
-import subprocess
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from swarmhook.runtime.errors import SwarmhookError, brief
+from swarmhook.base import processes
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import brief
 
 from .complaints import Fault, fault_of_service, faults_in, in_dockers_words
 from .model import Finding, StackFile
@@ -57,23 +58,16 @@ class _Docker:
 
     def complaint(self, source: str) -> str:
         """On one line. Empty if Docker accepts this text."""
-        fix = "run it yourself to see what else Docker rejects"
-        try:
-            done = subprocess.run(
-                self._command,
-                input=source.encode(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                cwd=self._folder,
-                timeout=max(self._deadline - time.monotonic(), 0),
+        left = max(self._deadline - time.monotonic(), 0)
+        done = processes.run(*self._command, seconds=left, text=source, folder=self._folder)
+        if done.returncode == processes.NOT_RUN:
+            reason = (
+                f"was given up after {SECONDS} seconds" if time.monotonic() > self._deadline else "could not be run"
             )
-        except subprocess.TimeoutExpired:
-            raise SwarmhookError(f"'docker stack config' was given up after {SECONDS} seconds", fix) from None
-        except OSError as error:
-            raise SwarmhookError(f"'docker stack config' could not be run ({error.strerror})", fix) from None
+            raise SwarmhookError(f"'docker stack config' {reason}", "run it yourself to see what else Docker rejects")
         if done.returncode == 0:
             return ""
-        lines = [line for line in done.stderr.decode(errors="replace").splitlines() if " level=warning " not in line]
+        lines = [line for line in done.stderr.splitlines() if " level=warning " not in line]
         return " ".join(" ".join(lines).split()) or f"it ended with status {done.returncode}"
 
 
@@ -84,13 +78,12 @@ def _rejections(stack: StackFile, docker: _Docker, known: _Lines) -> Iterator[Fi
     if refusal := docker.complaint(_SMALLEST_STACK):
         raise SwarmhookError(f"this docker cannot check stack files ({brief(refusal)})", "use Docker 23 or later")
 
-    whole = scratch = Scratch(stack.root)
-    is_explained = False
-    if stack.root.get("version").line in known.get("", ()):
-        # Judged by its old version, the file would have faults that go once that is raised.
-        scratch = scratch.without([("version",)])
-        is_explained = True
-
+    whole = Scratch(stack.root)
+    # Without a version, Docker judges by its newest schema. What only the version forbids is found last.
+    version = stack.root.find("version")
+    scratch = whole.without([("version",)])
+    is_explained = bool(version and version.value.line in known.get("", ()))
+    is_version_known = is_explained
     while complaint := docker.complaint(scratch.text()):
         is_explained = True
         faults = _placed_faults(complaint, scratch) or list(_service_by_service(docker, scratch))
@@ -101,6 +94,10 @@ def _rejections(stack: StackFile, docker: _Docker, known: _Lines) -> Iterator[Fi
         for fault in faults:
             if not _is_known(fault, whole, known):
                 yield Finding(whole.lines(fault.path).start, fault.level, fault.service, fault.problem)
+    else:
+        if version and not is_version_known and (complaint := docker.complaint(scratch.with_back(("version",)).text())):
+            is_explained = True
+            yield Finding(version.value.line, "error", "", in_dockers_words(complaint, "remove the line with version"))
 
     # The scratch copy has no repeated keys and no tags, so it cannot show their faults.
     if "yaml:" in about_the_original or not is_explained:

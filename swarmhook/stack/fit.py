@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from swarmhook.formats.spelling import nearest
-from swarmhook.runtime.errors import brief, counted, listed, quoted
+from swarmhook.base import ids
+from swarmhook.base.words import brief, counted, listed, quoted
+from swarmhook.formats.text import nearest
+from swarmhook.node.cards import Card
+from swarmhook.swarm import constraints
 from swarmhook.swarm.relay import Reading
-from swarmhook.swarm.reports import Card
-from swarmhook.swarm.state import Swarm
+from swarmhook.swarm.state import Node, Swarm
 
-from .model import GENERIC_RESOURCES, SPEC, Finding, Service, StackFile
+from .model import GENERIC_RESOURCES, SPEC, Finding, Service, StackFile, texts
 
 
 @dataclass
@@ -18,31 +20,36 @@ class Cluster:
     swarm: Swarm
     # For each kind that is shared by size: its cards, by their node's id. Only the nodes' reports tell of these.
     cards_by_size: dict[str, dict[str, list[Card]]] = field(default_factory=dict)
+    shared_kinds: set[str] = field(default_factory=set)  # by size or by number
 
-    def bins(self, kind: str) -> list[int]:
-        """The units in each place that a task cannot reach beyond: a node, or with sharing by size a card."""
-        bins = []
-        for node in self.swarm.nodes:
-            if cards := self.cards_by_size.get(kind, {}).get(node.id):
-                bins += [card.slots for card in cards]
-            else:
-                bins.append(node.total(kind))
-        return bins
+    def bins(self, kind: str, node: Node) -> list[int]:
+        """The units in each place that a task cannot reach beyond: the node, or with sharing by size a card."""
+        return [card.slots for card in self.cards_by_size.get(kind, {}).get(node.id, ())] or [node.total(kind)]
 
-    def room(self, kind: str, number: int) -> int:
-        """How many tasks fit that each reserve this number."""
-        return sum(units // number for units in self.bins(kind))
+    def room(self, kind: str, number: int, service: Service | None = None) -> int:
+        """How many tasks fit that each reserve this number, and with a service where its placement allows."""
+        placement = ("deploy", "placement")
+        written = texts(service.definition.get(*placement, "constraints")) if service else []
+        literal = [constraint for constraint in written if "$" not in constraint]
+        most = ids.whole_number(service.setting(*placement, "max_replicas_per_node")) if service else None
+        nodes = [node for node in self.swarm.nodes if constraints.allow(literal, node)]
+        fitting = [sum(units // number for units in self.bins(kind, node)) for node in nodes]
+        return sum(min(tasks, most or tasks) for tasks in fitting)
 
 
 def cluster_of(swarm: Swarm, readings: list[Reading]) -> Cluster:
     cluster = Cluster(swarm)
+    cluster.shared_kinds = {kind for node in swarm.nodes for kind in node.gpu_kinds if node.plainly_shares(kind)}
     for reading in readings:
         if not reading.report:
             continue
         # A card that is out of service counts too: that is no mistake in the file.
         for kind in reading.node.gpu_kinds:
-            if cards := [card for card in reading.report.cards if kind in card.kinds and card.slot_mib]:
-                cluster.cards_by_size.setdefault(kind, {})[reading.node.id] = cards
+            cards = [card for card in reading.report.cards if kind in card.kinds]
+            if any(card.slots > 1 or card.slot_mib for card in cards):
+                cluster.shared_kinds.add(kind)
+            if by_size := [card for card in cards if card.slot_mib]:
+                cluster.cards_by_size.setdefault(kind, {})[reading.node.id] = by_size
     return cluster
 
 
@@ -63,7 +70,7 @@ def has_spare(service: Service, cluster: Cluster) -> bool:
         if service.replicas is None:
             if any(0 < node.total(kind) < 2 * number for node in cluster.swarm.nodes):
                 return False
-        elif cluster.room(kind, number) <= service.replicas:
+        elif cluster.room(kind, number, service) <= service.replicas:
             return False
     return True
 
@@ -94,11 +101,15 @@ def _too_many(service: Service, line: int, kind: str, number: int, cluster: Clus
         message = f"a task needs {needed} of {kind} on one card, and the cluster's cards have {held}"
         yield service.error(line, message, f"reserve at most {largest.slots}, or use a kind of whole cards")
     elif not room:
-        message = f"a task needs {number} of {kind}, and no node has more than {max(cluster.bins(kind))}"
+        most = max(node.total(kind) for node in cluster.swarm.nodes)
+        message = f"a task needs {number} of {kind}, and no node has more than {most}"
         yield service.error(line, message, "reserve fewer: a task cannot span nodes")
     elif tasks > room:
         message = f"{tasks} replicas need {number} of {kind} each, and the cluster has room for {room}"
         yield service.error(line, message, _remedy(kind, tasks * number, cluster))
+    elif tasks > (allowed := cluster.room(kind, number, service)):
+        message = f"its placement leaves room for {allowed} of its {counted(tasks, 'task')} with {kind}"
+        yield service.error(line, message, "loosen its constraints or max_replicas_per_node, or lower replicas")
 
 
 def _together(services: list[Service], kind: str, cluster: Cluster) -> Iterator[Finding]:
@@ -126,13 +137,11 @@ def _tasks_at_once(service: Service) -> int:
 
 
 def _remedy(kind: str, needed: int, cluster: Cluster) -> str:
-    nodes = cluster.swarm.nodes
-    cards = sum(len(node.slots_by_gpu(kind)) or node.total(kind) for node in nodes)
-    is_shared = kind in cluster.cards_by_size or cards < sum(node.total(kind) for node in nodes)
-    if is_shared or kind not in cluster.swarm.gpu_kinds:
+    if kind in cluster.shared_kinds or kind not in cluster.swarm.gpu_kinds:
         return "lower replicas, reserve less, or add GPUs"
+    cards = sum(node.total(kind) for node in cluster.swarm.nodes)
     command = f"sudo swarmhook configure --share {kind}={max(math.ceil(needed / cards), 2)} --restart"
-    return f"lower replicas, add GPUs, or let tasks share cards, as they do under Compose, with '{command}'"
+    return f"lower replicas, add GPUs, or let tasks share cards as under Compose, with '{command}' on drained nodes"
 
 
 def _with_size(slots: int, slot_mib: int) -> str:

@@ -7,6 +7,7 @@ _ESCAPED_DOLLAR = "$$"
 # Innermost first: a default may hold another variable, but then not one with a default of its own.
 _WITH_DEFAULT = re.compile(rf"\$\$|\$\{{{_NAME}:?-(?P<default>(?:[^{{}}]|\{{{_NAME}\}})*)\}}")
 _REFERENCE = re.compile(rf"\$\$|\$\{{?(?P<name>{_NAME})")
+_TOKEN = re.compile(r"\$\$|\$\{|\$(?=[A-Za-z_])|\}")
 _DEEPEST = 8
 
 
@@ -21,6 +22,29 @@ def with_defaults(text: str) -> str:
 
 def names_in(text: str) -> list[str]:
     return list(dict.fromkeys(found["name"] for found in _REFERENCE.finditer(text) if found["name"]))
+
+
+def nested_in(text: str) -> list[str]:
+    """Each ${...} that has another variable inside it."""
+    found = []
+    depth = start = 0
+    is_nested = False
+    for token in _TOKEN.finditer(text):
+        if token[0] == "${" and not depth:
+            depth, start, is_nested = 1, token.start(), False
+        elif token[0] in ("${", "$") and depth:
+            depth, is_nested = depth + (token[0] == "${"), True
+        elif token[0] == "}" and depth:
+            depth -= 1
+            if is_nested and not depth:
+                found.append(text[start : token.end()])
+    return found
+
+
+def flattened(nested: str) -> str:
+    """The outer variable, with the innermost default if there is one."""
+    name, default = (names_in(nested) or ["NAME"])[0], with_defaults(nested)
+    return f"${{{name}}}" if names_in(default) else f"${{{name}:-{default}}}"
 
 
 def _default_in(found: re.Match[str]) -> str:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from swarmhook.base import ids
+from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.formats import yaml_tree
 from swarmhook.formats.yaml_tree import Element
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import Problem, SwarmhookError
-from swarmhook.runtime.routes import OPT_OUT
+from swarmhook.runtime.toolkit import OPT_OUT
 
 from . import interpolation
 

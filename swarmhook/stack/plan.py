@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import Problem, brief, counted, listed, quoted
-from swarmhook.runtime.routes import OPT_OUT, VISIBLE_DEVICES
+from swarmhook.base import ids
+from swarmhook.base.errors import Problem
+from swarmhook.base.words import brief, counted, listed, quoted
+from swarmhook.runtime.toolkit import OPT_OUT, VISIBLE_DEVICES
 
 from . import interpolation, shared_memory
 from .demands import ALL, PATHS, Demand, deciding, demands_of
-from .model import Finding, Service
+from .deploying import way_to_reserve
+from .model import Finding, Service, texts
 
 _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
 _DEFAULT_CAPABILITIES = ("compute", "utility")
@@ -78,7 +80,8 @@ def unknown_numbers(plans: list[Plan], number_for_all: int | None, file: str) ->
 
 def _unknown_number(demand: Demand, who: str) -> Problem:
     if variables := interpolation.names_in(demand.amount):
-        example = "0" if demand.syntax == "runtime: nvidia" else "1"
+        is_a_count = demand.is_request and not (demand.item and demand.item.resolved.find("device_ids"))
+        example = "1" if is_a_count else "0"
         return Problem(
             f"{who} takes its GPUs from the variable {brief(variables[0])}, and a stack needs a literal number",
             f"give it a default, as in ${{{brief(variables[0])}:-{example}}} for one GPU",
@@ -106,7 +109,13 @@ def notes_on(plan: Plan) -> Iterator[Finding]:
             if item not in ours:
                 driver = quoted(item.resolved.get("driver").text)
                 message = f"left a device that is not NVIDIA's (its driver is {driver}), which a stack rejects too"
-                yield service.warning(item.line, message, "remove it, or write driver: nvidia and convert again")
+                names = [name for name in texts(item.resolved.get("device_ids")) if "/" in name]
+                fix = (
+                    way_to_reserve(names[0])
+                    if names
+                    else "offer it with 'swarmhook configure --device', and reserve that"
+                )
+                yield service.warning(item.line, message, fix)
 
 
 def _losses(service: Service, demand: Demand) -> Iterator[Finding]:

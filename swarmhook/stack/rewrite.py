@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.formats.yaml_tree import Element, Entry
-from swarmhook.runtime.errors import SwarmhookError
-from swarmhook.runtime.routes import VISIBLE_DEVICES
+from swarmhook.runtime.toolkit import VISIBLE_DEVICES
 
 from . import editing, shared_memory
 from .demands import PATHS

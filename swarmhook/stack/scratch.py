@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterable
 
+from swarmhook.base import ids
 from swarmhook.formats.yaml_tree import Element
-from swarmhook.runtime import ids
 
 from .editing import Written, in_brackets, scalars
 
@@ -21,6 +21,9 @@ class Scratch:
 
     def without(self, paths: Iterable[Path]) -> "Scratch":
         return Scratch(self._root, self._left_out.union(paths))
+
+    def with_back(self, path: Path) -> "Scratch":
+        return Scratch(self._root, self._left_out - {path})
 
     def at(self, path: Path) -> Element | None:
         element = self._root

@@ -1,10 +1,10 @@
 """A stack ignores shm_size and ipc, which leaves a task 64 MB of /dev/shm. A tmpfs volume does work there."""
 
 import json
-import re
 from collections.abc import Iterator
 
-from swarmhook.runtime.errors import quoted
+from swarmhook.base.words import quoted
+from swarmhook.formats import sizes
 
 from . import interpolation
 from .model import Finding, Service
@@ -12,17 +12,12 @@ from .model import Finding, Service
 VERSION_WITH_TMPFS_SIZE = (3, 6)
 
 _PATH = "/dev/shm"
-_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([kmgt])i?)?b?", re.I | re.A)
 _EXAMPLE_BYTES = 4 * 1024**3
 
 
 def wanted_bytes(service: Service) -> int | None:
     """Its shm_size, unless that is unknown or a volume already takes the place."""
-    found = _SIZE.fullmatch(service.setting("shm_size").strip())
-    if not found or has_volume(service):
-        return None
-    number, unit = found.groups("b")
-    return int(float(number) * 1024 ** "bkmgt".index(unit.lower())) or None
+    return None if has_volume(service) else sizes.bytes_in(service.setting("shm_size"))
 
 
 def has_volume(service: Service) -> bool:

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from swarmhook.runtime.errors import Problem, brief, listed
+from swarmhook.base.errors import Problem
+from swarmhook.base.words import brief, listed
 
 from .demands import ALL
 from .model import Finding, texts
@@ -38,7 +39,7 @@ def notes(plans: list[Plan], kind: str) -> Iterator[Finding]:
         "",
         Problem(
             f"under Compose, {names} shared GPU {brief(card)}, but in a stack each takes a card of its own",
-            f"to go on sharing, run 'sudo swarmhook configure --share {kind}={tasks} --restart' on the nodes",
+            f"to go on sharing, run 'sudo swarmhook configure --share {kind}={tasks} --restart' on drained nodes",
         ),
     )
 

@@ -1,112 +1,67 @@
-"""The cluster's GPUs by swarm's own account: what is booked, what waits, and what is booked twice."""
+"""The cluster's GPUs by swarm's own account: what is booked, what waits, and what is booked twice.
+
+The keys are those of `status --json`, and so are public.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from swarmhook.runtime import ids
+from swarmhook.base import ids
 
-from .state import Node, Swarm, Task
+from .state import Json, Node, Swarm, Task
 
-
-@dataclass
-class KindUsage:
-    kind: str
-    total: int
-    used: int  # by users' tasks
-    free: int  # on nodes that can take a task, and not withheld
+_FIGURES = ("total", "used", "free")
 
 
-@dataclass
-class NodeUsage:
-    node: str
-    state: str
-    kind: str
-    total: int
-    used: int
-    free: int
+def summarize(swarm: Swarm) -> dict[str, list[Json]]:
+    kinds = [(node, kind) for node in swarm.nodes for kind in node.gpu_kinds]
+    rows = [_of_node(node, kind) for node, kind in kinds]
+    withheld = [{"node": node.name, "kind": kind, "units": node.withheld(kind)} for node, kind in kinds]
+    return {
+        "kinds": [_of_kind(kind, [row for row in rows if row["kind"] == kind]) for kind in swarm.gpu_kinds],
+        "nodes": rows,
+        "waiting": [
+            {"task": task.name, "service": task.service.name, "wants": task.service.wants, "message": task.error}
+            for task in sorted(_waiting(swarm), key=lambda task: task.name)
+        ],
+        "double_booked": [booking for node in swarm.nodes for booking in _double_bookings(node)],
+        "withheld": [row for row in withheld if row["units"]],
+    }
 
 
-@dataclass
-class Withheld:
-    """Units that placeholders have booked."""
-
-    node: str
-    kind: str
-    units: int
-
-
-@dataclass
-class WaitingTask:
-    task: str
-    service: str
-    wants: dict[str, int]
-    message: str
+def waiting_by_kind(swarm: Swarm) -> dict[str, int]:
+    """The advertised kinds come first, and are there even when nothing waits."""
+    waiting = dict.fromkeys(swarm.gpu_kinds, 0)
+    for task in _waiting(swarm):
+        for kind in _gpu_kinds_of(task, swarm):
+            waiting[kind] = waiting.get(kind, 0) + 1
+    return waiting
 
 
-@dataclass
-class DoubleBooking:
-    node: str
-    gpu: str
-    tasks: list[str]
+def _waiting(swarm: Swarm) -> list[Task]:
+    return [task for task in swarm.tasks if task.is_waiting and _gpu_kinds_of(task, swarm)]
 
 
-@dataclass
-class ClusterStatus:
-    kinds: list[KindUsage]
-    nodes: list[NodeUsage]
-    waiting: list[WaitingTask]
-    double_booked: list[DoubleBooking]
-    withheld: list[Withheld]
+def _gpu_kinds_of(task: Task, swarm: Swarm) -> list[str]:
+    return [kind for kind in task.service.wants if kind in swarm.gpu_kinds or ids.names_gpus(kind, [])]
 
 
-def summarize(swarm: Swarm) -> ClusterStatus:
-    rows = [_node_usage(node, kind) for node in swarm.nodes for kind in node.gpu_kinds]
-    waiting = [
-        WaitingTask(task.name, task.service.name, task.service.wants, task.error)
-        for task in swarm.tasks
-        if task.is_waiting and _wants_gpus(swarm, task)
-    ]
-    return ClusterStatus(
-        kinds=[_kind_usage(kind, [row for row in rows if row.kind == kind]) for kind in swarm.gpu_kinds],
-        nodes=rows,
-        waiting=sorted(waiting, key=lambda task: task.task),
-        double_booked=[booking for node in swarm.nodes for booking in _double_bookings(node)],
-        withheld=[withheld for node in swarm.nodes for withheld in _withheld(node)],
-    )
-
-
-def _node_usage(node: Node, kind: str) -> NodeUsage:
+def _of_node(node: Node, kind: str) -> Json:
     is_closed_by_hand = node.state == "ready" and not node.is_open
-    return NodeUsage(
-        node=node.name,
-        state=node.availability if is_closed_by_hand else node.state,
-        kind=kind,
-        total=node.total(kind),
-        used=node.used(kind),
-        free=node.free(kind) if node.is_open else 0,
-    )
+    return {
+        "node": node.name,
+        "state": node.availability if is_closed_by_hand else node.state,
+        "kind": kind,
+        "total": node.total(kind),
+        "used": node.used(kind),
+        "free": node.free(kind) if node.is_open else 0,
+    }
 
 
-def _kind_usage(kind: str, rows: list[NodeUsage]) -> KindUsage:
-    return KindUsage(
-        kind=kind,
-        total=sum(row.total for row in rows),
-        used=sum(row.used for row in rows),
-        free=sum(row.free for row in rows),
-    )
+def _of_kind(kind: str, rows: list[Json]) -> Json:
+    return {"kind": kind, **{figure: sum(row[figure] for row in rows) for figure in _FIGURES}}
 
 
-def _withheld(node: Node) -> Iterator[Withheld]:
-    for kind in node.gpu_kinds:
-        if units := node.withheld(kind):
-            yield Withheld(node.name, kind, units)
-
-
-def _wants_gpus(swarm: Swarm, task: Task) -> bool:
-    return any(kind in swarm.gpu_kinds or ids.names_gpus(kind, []) for kind in task.service.wants)
-
-
-def _double_bookings(node: Node) -> Iterator[DoubleBooking]:
+def _double_bookings(node: Node) -> Iterator[Json]:
     tasks_by_unit: dict[str, set[Task]] = {}
     for kind in node.gpu_kinds:
         if node.is_counted(kind):
@@ -117,4 +72,4 @@ def _double_bookings(node: Node) -> Iterator[DoubleBooking]:
     for unit, tasks in tasks_by_unit.items():
         rivals = tasks | tasks_by_unit.get(ids.gpu_of(unit), set())  # a GPU and its slots exclude each other
         if len(rivals) > 1:
-            yield DoubleBooking(node.name, unit, sorted(task.name for task in rivals))
+            yield {"node": node.name, "gpu": unit, "tasks": sorted(task.name for task in rivals)}

@@ -4,7 +4,9 @@ import ipaddress
 import re
 from dataclasses import dataclass
 
-from .state import Node, dig
+from swarmhook.engine.client import dig
+
+from .state import Node
 
 _FORM = re.compile(r"(.*?)(==|!=)(.*)", re.DOTALL)
 _FIELDS = {
@@ -30,6 +32,10 @@ def parse(text: str) -> Constraint | None:
     if not match:
         return None
     return Constraint(key=match[1].strip(), must_equal=match[2] == "==", value=match[3].strip())
+
+
+def allow(texts: list[str], node: Node) -> bool:
+    return not any(violation(text, node) for text in texts)
 
 
 def violation(text: str, node: Node) -> str:

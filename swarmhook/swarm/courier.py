@@ -7,14 +7,18 @@ import re
 import secrets
 import time
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from swarmhook.runtime import ids, limits
-from swarmhook.runtime.errors import Problem, SwarmhookError, quoted
+from swarmhook.base import ids, limits
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.words import quoted
+from swarmhook.node import reports
+from swarmhook.runtime.docker_records import ROLE_LABEL
 
-from . import relay, reports, services, state, task_logs
-from .state import ROLE_LABEL, Json, Node, Service, Swarm, Task
+from . import relay, services, state, task_logs
+from .state import Json, Node, Service, Swarm, Task
 
 if TYPE_CHECKING:
     import docker
@@ -33,11 +37,11 @@ _NO_FILE = 4
 _SCRIPT = f"""{task_logs.SHELL_FUNCTIONS}\
 cd {services.REPORT_MOUNT}
 [ -f {reports.FILE_NAME} ] || exit {_NO_REPORT}
-left=$2
+left=$(($2 * 5))
 until [ -f "$1" ]; do
     [ "$left" -gt 0 ] || exit {_NO_FILE}
     left=$((left - 1))
-    sleep 1
+    sleep 0.2
 done
 send "$(pack "$1" {reports.ATTACHMENT_LIMIT})"
 """
@@ -94,7 +98,7 @@ def _specification(swarm: Swarm, service_name: str, request: Request, seconds: i
     labels = {_FILE_LABEL: request.name, _QUESTION_LABEL: request.question, _SENT_LABEL: str(int(time.time()))}
     command = ["sh", "-c", _SCRIPT, "courier", request.name, str(seconds)]
     spec = services.specification(
-        service_name, "courier", relay.image_of(swarm), command, labels, relay.constraints_for(swarm)
+        service_name, "courier", relay.image_of(swarm).reference, command, labels, relay.constraints_for(swarm)
     )
     services.mount_report_folder(spec)
     spec["TaskTemplate"]["RestartPolicy"] = {"Condition": "none"}
@@ -107,7 +111,8 @@ def _collect(api: "docker.APIClient", node: Node, tasks: list[Task]) -> Delivery
     if done is None:
         return Delivery(node, problem=_why_missing(node, tasks))
     try:
-        line = task_logs.last_line(api, done.id, task_logs.entries_for(reports.ATTACHMENT_LIMIT), READ_SECONDS)
+        with closing(task_logs.lines(api, done.id, reports.ATTACHMENT_LIMIT, READ_SECONDS, tail="all")) as lines:
+            line = next(lines, None)
         if line is None:
             raise SwarmhookError("its courier printed nothing", "check that Docker's disk there has room")
         data = line.unpack(reports.ATTACHMENT_LIMIT)
@@ -119,7 +124,7 @@ def _collect(api: "docker.APIClient", node: Node, tasks: list[Task]) -> Delivery
 
 
 def _why_missing(node: Node, tasks: list[Task]) -> Problem:
-    exit_codes = [state.dig(task.raw, "Status", "ContainerStatus", "ExitCode") for task in tasks]
+    exit_codes = [task.exit_code for task in tasks]
     if _NO_REPORT in exit_codes:
         return relay.NO_MONITOR
     if _NO_FILE in exit_codes:

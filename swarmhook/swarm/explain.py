@@ -1,18 +1,31 @@
-"""Why a service's tasks are not running, node by node, and what to do. Pure."""
+"""Why a service's tasks are not running, or get other GPUs than its author meant, and what to do. Pure."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from swarmhook.formats.spelling import nearest
-from swarmhook.runtime.errors import SwarmhookError, counted, quoted
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.words import counted, listed, quoted
+from swarmhook.formats.text import nearest
+from swarmhook.node.reports import Report
+from swarmhook.nvidia.kinds import PREFIX
 
-from . import failures, pitfalls
-from .causes import LACK_OF_ROOM, REASONS, Cause, Reason, cause
-from .obstacles import Obstacles, describe_state
-from .reports import Report
-from .state import Node, Service, Swarm, Task, dig
+from . import bookkeeping, constraints, cuda_devices, failed_tasks
+from .placement import (
+    LACK_OF_ROOM,
+    REASONS,
+    Cause,
+    Obstacles,
+    Reason,
+    cause,
+    describe_state,
+    reserve_command,
+    update_command,
+)
+from .state import Node, Service, Swarm, Task
 
 _MOST_FIXES = 3
+_OF_ITS_OWN_TASKS = ("gpu-failed", "refused", "double-booked", "finished-job", "failed")
 _NO_ROOM = re.compile(r"no suitable node \(insufficient resources on [0-9]+ nodes?\)")
 
 
@@ -42,6 +55,12 @@ class Explanation:
     verdicts: list[Verdict]
     rejections: list[Rejection]
     advice: list[str]
+    job: str = ""  # what it is, for a job of the queue that has no task to explain
+
+    @property
+    def has_finished(self) -> bool:
+        has_finished_tasks = any(verdict.cause.reason == "finished" for verdict in self.verdicts)
+        return (has_finished_tasks or bool(self.job)) and not self.running and not self.waiting
 
     @property
     def ok(self) -> bool:
@@ -63,18 +82,21 @@ def find_service(swarm: Swarm, name: str) -> Service:
     return found[0]
 
 
-def explain(swarm: Swarm, service: Service, reports: dict[str, Report]) -> Explanation:
-    """`reports` has what is known of the nodes from within, by their ids."""
+def explain(swarm: Swarm, service: Service, reports: dict[str, Report], unheard: dict[str, Problem]) -> Explanation:
+    """By the ids of the nodes, `reports` has what is known of them from within, and `unheard` why nothing is."""
     tasks = [task for task in swarm.tasks if task.service is service]
     waiting = [task for task in tasks if task.is_waiting]
     running = sum(task.is_running for task in tasks)
-    desired = dig(service.raw, "Spec", "Mode", "Replicated", "Replicas")
+    desired = service.replicas
     open_failures = _open_failures(tasks)
     # A job or a global service has no number to fall short of.
-    lacks_tasks = (bool(open_failures) or not tasks) if desired is None else running < desired
+    latest = {task.place: task for task in sorted(tasks, key=lambda task: task.created) if task.desired != "remove"}
+    last = [task for task in latest.values() if task.is_last]
+    lacks_tasks = (bool(open_failures) or not tasks) if desired is None else running + len(last) < desired
     is_short = lacks_tasks or bool(waiting)
 
-    obstacles = Obstacles(swarm, service, waiting, reports)
+    obstacles = Obstacles(swarm, service, waiting, reports, unheard)
+    forgotten = bookkeeping.forgotten(swarm, service, waiting)
     awaited_on = {task.node_id for task in waiting}  # "" stands for any node
     verdicts = []
     for node in swarm.nodes:
@@ -86,22 +108,35 @@ def explain(swarm: Swarm, service: Service, reports: dict[str, Report]) -> Expla
             found = cause("running", f"runs {counted(len(here), 'task')}")
         else:
             found = next(obstacles.on(node), cause("available", "could take a task"))
-        # A failed task's replacement takes up its room, which must not hide the failure.
-        if failure and found.reason in ("available", *LACK_OF_ROOM):
-            found = failures.cause_of(swarm, node, failure, report)
-        if found.reason == "available" and _has_lost_count(node, service, waiting):
+        # A failed task's replacement takes up its room, which must not hide the failure. One that has no card to go
+        # to is another matter: then the card's state is the cause, as after an eviction.
+        awaits_a_card = failure and found.reason == "withheld" and any(task.place == failure.place for task in waiting)
+        if failure and found.reason in ("available", *LACK_OF_ROOM) and not awaits_a_card:
+            found = failed_tasks.cause_of(swarm, node, failure, report)
+        if is_short and service.wants.keys() & node.offers.keys() and (miscount := bookkeeping.miscount(node, report)):
+            found = cause("miscounted", miscount.message, f"For {node.name}: {miscount.fix}")
+        elif found.reason == "available" and forgotten:
+            message = "has room, but swarm forgets a waiting task when its service is labelled or scaled"
+            found = cause("forgotten", message, f"To have swarm make the task anew, {forgotten.problem.fix}")
+        elif found.reason == "available" and _has_lost_count(node, service, waiting):
             found.problem.fix = (
                 "After a manager restart swarm can lose count of free GPUs. If the task keeps waiting, "
                 "and 'swarmhook doctor' warns of no danger, "
                 f"have swarm count again: 'docker node update --availability active {node.name}'"
             )
+        ended_here = [task for task in last if task.node_id == node.id]
+        if ended_here and not is_short:
+            found = _how_they_ended(swarm, node, ended_here, report) or found
         verdicts.append(Verdict(node.name, _failed_gpu(node, here, report) or found, len(here)))
 
-    advice = list(pitfalls.advice_on(swarm, service, reports))
+    advice = list(advice_on(swarm, service, reports))
     if is_short:
         advice += _advice_when_short(service, verdicts, waiting)
     else:
-        advice += _fixes([verdict for verdict in verdicts if verdict.cause.reason == "gpu-failed"])
+        advice += _fixes([verdict for verdict in verdicts if verdict.cause.reason in _OF_ITS_OWN_TASKS])
+    if any(task.state != "complete" for task in last):
+        command = update_command(service, "--force")
+        advice.append(f"Swarm does not restart it, by its restart condition. To start all its tasks anew: {command}")
     return Explanation(
         service=service.name,
         wants=service.wants,
@@ -109,9 +144,15 @@ def explain(swarm: Swarm, service: Service, reports: dict[str, Report]) -> Expla
         desired=desired,
         waiting=len(waiting),
         verdicts=verdicts,
-        rejections=_rejections(swarm, service),
+        rejections=_rejections(swarm, service, reports),
         advice=advice,
     )
+
+
+def _how_they_ended(swarm: Swarm, node: Node, tasks: list[Task], report: Report | None) -> Cause | None:
+    if unfinished := [task for task in tasks if task.state != "complete"]:
+        return failed_tasks.cause_of(swarm, node, unfinished[0], report)
+    return cause("finished", f"has finished {counted(len(tasks), 'task')}")
 
 
 def _open_failures(tasks: list[Task]) -> dict[str, Task]:
@@ -165,12 +206,63 @@ def _advice_when_short(service: Service, verdicts: list[Verdict], waiting: list[
     return advice or [f"Nothing stands in its way. Follow its tasks with 'docker service ps --no-trunc {service.name}'"]
 
 
-def _rejections(swarm: Swarm, service: Service) -> list[Rejection]:
+def _rejections(swarm: Swarm, service: Service, reports: dict[str, Report]) -> list[Rejection]:
     rejections = []
     for node in swarm.nodes:
+        if bookkeeping.miscount(node, reports.get(node.id)):
+            continue  # that explains any rejection there
         for task in node.tasks:
             if task.service is not service or not task.has_failed:
                 continue
-            if found := failures.bookkeeping_cause(swarm, node, task):
+            if found := failed_tasks.bookkeeping_cause(swarm, node, task):
                 rejections.append(Rejection(task.name, node.name, found))
     return rejections
+
+
+_MODEL_KEY = "engine.labels.swarmhook.gpu.model."
+_MODELS_KEY = "engine.labels.swarmhook.gpu.models"
+
+
+def advice_on(swarm: Swarm, service: Service, reports: dict[str, Report]) -> Iterator[str]:
+    for kind, number in service.wants.items():
+        if number == 0:
+            command = reserve_command(service, kind, kind, 1)
+            yield f"It reserves 0 of {kind}, which swarm takes to mean every free one: {command}"
+    cards = sum(number for kind, number in service.wants.items() if kind in swarm.nvidia_kinds)
+    selection = service.variables.get(cuda_devices.NAME)
+    if cards and selection is not None and (mistake := cuda_devices.mistake(selection, cards)):
+        yield f"{mistake.message}. Remove it: {update_command(service, f'--env-rm {cuda_devices.NAME}')}"
+    for text in service.constraints:
+        constraint = constraints.parse(text)
+        if not constraint or not constraint.key.startswith(_MODEL_KEY):
+            continue
+        if constraint.must_equal and constraint.value.lower() == "true":
+            yield from _label_for_a_card(swarm, service, constraint.key.removeprefix(_MODEL_KEY), reports)
+
+
+def _label_for_a_card(swarm: Swarm, service: Service, model: str, reports: dict[str, Report]) -> Iterator[str]:
+    allowed = [node for node in swarm.nodes if constraints.allow(service.constraints, node)]
+    own_kind = PREFIX + model
+    for kind, number in service.wants.items():
+        mixed = [node.name for node in allowed if _may_give_another_model(node, kind, model, reports.get(node.id))]
+        if not mixed:
+            continue
+        command = reserve_command(service, kind, own_kind, number)
+        if own_kind in swarm.kinds:
+            fix = f"Reserve the model's own kind: {command}"
+        else:
+            configure = "'sudo swarmhook configure --by-model --restart'"
+            fix = f"Drain them, give each model a kind of its own with {configure}, and then run {command}"
+        yield (
+            f"Its constraint asks for the model {model}, but a label describes a node, not a card: "
+            f"on {listed(mixed)}, {kind} can be another model. {fix}"
+        )
+
+
+def _may_give_another_model(node: Node, kind: str, model: str, report: Report | None) -> bool:
+    others = set((constraints.value_on(node, _MODELS_KEY) or model).split(",")) - {model}
+    if not others or kind not in node.gpu_kinds:
+        return False
+    if kind.removeprefix(PREFIX) in others or node.gpu_kinds == [kind]:
+        return True
+    return report is not None and len({card.model for card in report.cards if kind in card.kinds}) > 1

@@ -1,20 +1,22 @@
 """Which placeholders the swarm should have. Pure.
 
 A placeholder is a global service, pinned to one node, that books units which the node cannot really give. Swarm offers
-a freed unit to such a service before any waiting task. It books by count, so which unit it gets does not matter.
+a freed unit to such a service before any waiting task.
+They are for counts only. With UUIDs, swarm can book one on a running task's card, and then reject that task.
 """
 
 import math
 import re
 import zlib
+from collections.abc import Container
 from dataclasses import dataclass, field
 
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import Problem, counted, listed
+from swarmhook.base.errors import Problem
+from swarmhook.base.words import counted, listed
+from swarmhook.node.reports import Report, Supply
 
-from . import enforcer, services
-from .obstacles import Obstacles
-from .reports import Report, Supply
+from . import bookkeeping, services
+from .placement import Obstacles
 from .state import Json, Node, Service, Swarm, Task, amount
 
 # For one kind on one node. Past it, each waits for more units at once than the next task to end may free.
@@ -37,7 +39,7 @@ class Plan:
 
     create: list[Placeholder] = field(default_factory=list)
     remove: list[Placeholder] = field(default_factory=list)
-    let_in: list[Task] = field(default_factory=list)  # waiting tasks for which it makes way
+    let_in: dict[Task, str] = field(default_factory=dict)  # waiting tasks for which it makes way, and on which node
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -66,9 +68,12 @@ def existing(swarm: Swarm) -> list[Placeholder]:
     ]
 
 
-def plan(swarm: Swarm, reports: dict[str, Report], image: str, *, make_way: bool = True) -> Plan:
-    """`reports` has the fresh ones, by the id of their node. Any other node keeps the placeholders that it has."""
-    planner = _Planner(swarm, reports, image, make_way)
+def plan(swarm: Swarm, reports: dict[str, Report], image: str, *, passed_over: Container[str] = ()) -> Plan:
+    """`reports` has the fresh ones, by the id of their node. Any other node keeps the placeholders that it has.
+
+    No way is made for the tasks whose ids are `passed_over`.
+    """
+    planner = _Planner(swarm, reports, image, passed_over)
     by_node: dict[str, list[Placeholder]] = {}
     for placeholder in existing(swarm):
         by_node.setdefault(placeholder.node_id, []).append(placeholder)
@@ -79,7 +84,7 @@ def plan(swarm: Swarm, reports: dict[str, Report], image: str, *, make_way: bool
     return planner.plan
 
 
-def endangering(node: Node, *, with_finished: bool) -> set[str]:
+def _endangering(node: Node, *, with_finished: bool) -> set[str]:
     """The names of placeholders without which swarm would not reject a user's task at the next node update."""
     holding = [task for task in node.own_tasks if task.role == "placeholder" and task.is_holding]
     if not holding:
@@ -88,32 +93,34 @@ def endangering(node: Node, *, with_finished: bool) -> set[str]:
     return {rival.service.name for clash in clashes for rival in clash.rivals if rival.role}
 
 
-def _added_clashes(node: Node, placeholders: list[Task], with_finished: bool) -> list[enforcer.Clash]:
-    lost_anyway = {clash.task for clash in enforcer.clashes(node, node.tasks, with_finished=with_finished)}
-    clashes = enforcer.clashes(node, [*node.tasks, *placeholders], with_finished=with_finished)
+def _added_clashes(node: Node, placeholders: list[Task], with_finished: bool) -> list[bookkeeping.Clash]:
+    lost_anyway = {clash.task for clash in bookkeeping.clashes(node, node.tasks, with_finished=with_finished)}
+    clashes = bookkeeping.clashes(node, [*node.tasks, *placeholders], with_finished=with_finished)
     of_users = [clash for clash in clashes if clash.task.is_holding and not clash.task.role]
     return [clash for clash in of_users if clash.task not in lost_anyway]
 
 
 class _Planner:
-    def __init__(self, swarm: Swarm, reports: dict[str, Report], image: str, make_way: bool) -> None:
+    def __init__(self, swarm: Swarm, reports: dict[str, Report], image: str, passed_over: Container[str]) -> None:
         self.plan = Plan()
         self._swarm = swarm
         self._reports = reports
-        self._with_finished = enforcer.counts_finished_jobs(swarm)
+        self._with_finished = bookkeeping.counts_finished_jobs(swarm)
         # Swarm gives a task an error once it has tried every node.
-        self._waiting = [task for task in swarm.tasks if task.is_waiting and task.error and make_way]
+        self._waiting = [task for task in swarm.tasks if task.is_waiting and task.error and task.id not in passed_over]
         self._with_other_image = {service.name for service in swarm.own_services if service.image != image}
 
     def plan_node(self, node: Node, present: list[Placeholder]) -> None:
         report = self._reports.get(node.id)
-        unsafe = endangering(node, with_finished=self._with_finished)
+        unsafe = _endangering(node, with_finished=self._with_finished)
+        # One for a kind that has gone would wait for ever on a node where swarmhook has been removed.
+        self.plan.remove += [each for each in present if not node.is_counted(each.kind)]
+        present = [each for each in present if node.is_counted(each.kind)]
         if report is None or report.supplies is None:
-            # One for a kind that has gone would wait for ever on a node where swarmhook has been removed.
-            self.plan.remove += [each for each in present if each.name in unsafe or each.kind not in node.offers]
+            self.plan.remove += [each for each in present if each.name in unsafe]
             return
         supplies = {supply.kind: supply for supply in report.supplies}
-        for kind in sorted({*node.offers, *(placeholder.kind for placeholder in present)}):
+        for kind in sorted(filter(node.is_counted, node.offers)):
             of_kind = [placeholder for placeholder in present if placeholder.kind == kind]
             if kind in supplies:
                 need = _need(node, supplies[kind])
@@ -134,10 +141,11 @@ class _Planner:
         demand = 0
         for task in list(self._waiting):
             number = task.service.wants.get(kind, 0)
-            if 0 < number <= need.spare - demand and self._waits_only_for(task, node, kind):
+            # One that waits beside enough free units has a reason that swarm alone knows, such as a missing plugin.
+            if node.free(kind) < number <= need.spare - demand and self._waits_only_for(task, node, kind):
                 demand += number
                 self._waiting.remove(task)
-                self.plan.let_in.append(task)
+                self.plan.let_in[task] = node.id
         return min(need.withheld, unbooked - demand) if demand else need.withheld
 
     def _waits_only_for(self, task: Task, node: Node, kind: str) -> bool:
@@ -179,7 +187,7 @@ class _Planner:
 
     def _could_endanger(self, node: Node, kind: str, kept: list[Placeholder], size: int) -> bool:
         """Where finished jobs are counted against a number, one more booking can push a running task over it."""
-        if not (size and self._with_finished and node.is_counted(kind)):
+        if not (size and self._with_finished):
             return False
         booking = [{"DiscreteResourceSpec": {"Kind": kind, "Value": size}}]
         record = {
@@ -221,16 +229,12 @@ def _need(node: Node, supply: Supply) -> _Need:
 
 
 def _need_without_supply(node: Node, kind: str, report: Report, *, has_placeholders: bool) -> _Need:
-    """Either it is not a GPU, or the node's files have dropped the kind and Docker has not been restarted since."""
-    if node.is_counted(kind):
-        # Only a placeholder shows that it counted GPUs. They have gone, unless another kind has gained some.
-        was_renamed = any(supply.in_service > node.total(supply.kind) for supply in report.supplies or ())
-        return _Need(withheld=node.total(kind) if has_placeholders and not was_renamed else 0, spare=0)
-    states = {card.uuid: card.state for card in report.cards}
-    gpus = [ids.gpu_of(unit) for unit in set(node.offers.get(kind, ()))]
-    # A card that the driver no longer lists leaves the report when it leaves the files.
-    withheld = sum(states.get(gpu) != "ready" for gpu in gpus if gpu in states or ids.is_full_uuid(gpu))
-    return _Need(withheld, spare=0)
+    """Either it is not a GPU, or the files of a node of release 0.2 have dropped it since Docker started.
+
+    Only a placeholder shows that it counted GPUs. They have gone, unless another kind has gained some.
+    """
+    was_renamed = any(supply.in_service > node.total(supply.kind) for supply in report.supplies or ())
+    return _Need(withheld=node.total(kind) if has_placeholders and not was_renamed else 0, spare=0)
 
 
 def _sizes(node: Node, kind: str, missing: int, room: int) -> list[int]:

@@ -1,15 +1,21 @@
 """The relay: a global service that prints each node's report, so that a manager can read it in that task's log."""
 
 import copy
+import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from swarmhook.runtime import ids
-from swarmhook.runtime.errors import Problem, SwarmhookError, brief
+from swarmhook.base import ids
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.words import brief, duration
+from swarmhook.node import reports
+from swarmhook.node.reports import Report
 
-from . import reports, services, state, task_logs
-from .reports import Report
+from . import images, services, state, task_logs
+from .images import Image
 from .state import Json, Node, Service, Swarm, Task
 from .task_logs import Line
 
@@ -17,37 +23,37 @@ if TYPE_CHECKING:
     import docker
 
 NAME = services.NAME_PREFIX + "relay"
-STALE_SECONDS = 60
 READ_SECONDS = 4.0
 START_SECONDS = 20.0
+_FOLLOW_SECONDS = 10.0
 PRINT_SECONDS = 2
 # Raise it with each change to the service. Managers replace an older relay, and leave a newer one alone.
-_REVISION = 1
+_REVISION = 2
 _REVISION_LABEL = "swarmhook.revision"
 _CLOCKS_AGREE_SECONDS = 30
-_USUAL_ENTRIES = 2
+_LOOKS_A_SECOND = 4
 
-# It ends if the folder is deleted, so that swarm starts it again on the folder that takes its place.
+# It prints the report when that changes, and again every few seconds to show that it lives. It ends if the folder is
+# deleted, so that swarm starts it again on the folder that takes its place.
 _SCRIPT = f"""{task_logs.SHELL_FUNCTIONS}\
 file={services.REPORT_MOUNT}/{reports.FILE_NAME}
-while [ "$(stat -c %h {services.REPORT_MOUNT})" != 0 ]; do
-    version=$(stat -c '%i %s %y' $file 2>/dev/null)
-    if [ -z "$version" ]; then
-        packed=
-    elif [ "$version" != "$seen" ]; then
-        packed=$(pack $file {reports.SIZE_LIMIT})
+while version=$(stat -c '%h %i %s %y' {services.REPORT_MOUNT} $file 2>/dev/null); [ "${{version%% *}}" != 0 ]; do
+    if [ "$version" != "$seen" ]; then
+        seen=$version packed='' looks=0
+        [ ! -f $file ] || packed=$(pack $file {reports.SIZE_LIMIT})
     fi
-    seen=$version
-    send "$packed"
-    sleep {PRINT_SECONDS}
+    [ $((looks % {PRINT_SECONDS * _LOOKS_A_SECOND})) != 0 ] || send "$packed"
+    looks=$((looks + 1))
+    sleep {1 / _LOOKS_A_SECOND}
 done
 """
 
 Condition = Literal["fresh", "stale", "silent", "no-monitor", "broken"]
 
-NO_MONITOR = Problem("it runs no monitor", "run 'sudo systemctl enable --now swarmhook-monitor' there")
-_NO_GPUS = Problem("it advertises no GPU, so it is not asked", "if it has one, run 'sudo swarmhook doctor' there")
+NO_MONITOR = Problem("it runs no monitor", "run 'sudo swarmhook configure --monitor' there")
+_NO_GPUS = Problem("it advertises no GPU, so it is not asked", "if it has one, run 'sudo swarmhook configure' there")
 _CHECK_DOCKER = "check Docker on that node, and its route to the managers"
+_STOPPED = Problem("the log of its relay has stopped", "check that Docker's disk there has room")
 _OTHER_IMAGE = "let the node pull it, or name another image that has a shell with 'swarmhook sync --image NAME'"
 
 
@@ -56,7 +62,6 @@ class Reading:
     node: Node
     condition: Condition
     report: Report | None = None  # when fresh or stale
-    age: int | None = None  # in seconds
     problem: Problem | None = None  # unless fresh
 
 
@@ -71,22 +76,20 @@ def find(swarm: Swarm) -> Service | None:
     return next((service for service in services.with_role(swarm, "relay") if service.name == NAME), None)
 
 
-def image_of(swarm: Swarm) -> str:
-    """The relay's own specification is where the swarm remembers the choice."""
-    relay = find(swarm)
-    return relay.image if relay else services.DEFAULT_IMAGE
+def image_of(swarm: Swarm) -> Image:
+    return images.of(find(swarm))
 
 
-def specification(image: str, constraints: list[str]) -> Json:
-    labels = {_REVISION_LABEL: str(_REVISION)}
-    spec = services.specification(NAME, "relay", image, ["sh", "-c", _SCRIPT], labels, constraints)
+def specification(image: Image, constraints: list[str]) -> Json:
+    labels = {_REVISION_LABEL: str(_REVISION), **image.labels}
+    spec = services.specification(NAME, "relay", image.reference, ["sh", "-c", _SCRIPT], labels, constraints)
     services.mount_report_folder(spec)
     return spec
 
 
 def _is_left_out(node: Node) -> bool:
     """A worker that advertises nothing seldom has the folder, and swarm would try to mount it there for ever."""
-    return not (node.offers or node.is_manager or any(task.is_running for task in _relay_tasks(node)))
+    return not (node.offers or node.is_manager or any(task.is_running for task in tasks_on(node)))
 
 
 def constraints_for(swarm: Swarm) -> list[str]:
@@ -102,43 +105,56 @@ def should_run_on(node: Node) -> bool:
     return node.is_open and not _is_left_out(node)
 
 
-def ensure(api: "docker.APIClient", swarm: Swarm, image: str | None = None) -> Literal["created", "updated"] | None:
-    """Says what it had to do. With no image, the one that is remembered stays."""
+def _ensure(api: "docker.APIClient", swarm: Swarm, name: str | None) -> Literal["created", "updated"] | None:
     relay = find(swarm)
-    wanted = specification(image or image_of(swarm), constraints_for(swarm))
+    tasks = [task for task in swarm.own_tasks if task.service is relay]
+    image = images.best(api, Image(name, name) if name else image_of(swarm), tasks)
+    wanted = specification(image, constraints_for(swarm))
     if relay is None:
         if any(service.name == NAME for service in swarm.services):
             raise SwarmhookError(f"the service {NAME} is not swarmhook's own", "remove it, or give it another name")
         return "created" if services.create(api, wanted) else None
-
     revision = ids.whole_number(relay.label(_REVISION_LABEL)) or 0
-    has_other_image = image not in (None, relay.image)
-    if revision >= _REVISION and not has_other_image and relay.constraints == constraints_for(swarm):
+    if revision >= _REVISION and image == image_of(swarm) and relay.constraints == constraints_for(swarm):
         return None
     if revision > _REVISION:
         # A later release wrote it, so only what every release agrees on may change.
         wanted = copy.deepcopy(relay.raw["Spec"])
-        wanted["TaskTemplate"]["ContainerSpec"]["Image"] = image or relay.image
+        wanted["Labels"].update(image.labels)
+        wanted["TaskTemplate"]["ContainerSpec"]["Image"] = image.reference
         wanted["TaskTemplate"]["Placement"] = {"Constraints": constraints_for(swarm)}
     if services.update(api, relay, wanted):
         return "updated"
-    if has_other_image and image_of(state.fetch(api)) != image:
+    if name and image_of(state.fetch(api)).name != name:
         raise SwarmhookError(f"another manager changed {NAME} at the same moment", "run this again")
     return None
 
 
+def ensure(api: "docker.APIClient", swarm: Swarm, image: str | None = None, patience: float = 0) -> tuple[str, Swarm]:
+    """Returns "created", "updated" or nothing, and the swarm afterwards. With no image, the remembered one stays."""
+    done = _ensure(api, swarm, image)
+    if not patience:
+        return done or "", state.fetch(api) if done else swarm
+    if done or not has_started(swarm):
+        swarm = services.wait_until(api, has_started, patience)
+    # A node may have failed for want of the very image that this manager has.
+    while any(task.lacks_its_image for task in swarm.own_tasks) and _ensure(api, swarm, None):
+        swarm = services.wait_until(api, has_started, patience)
+    return done or "", swarm
+
+
 def has_started(swarm: Swarm) -> bool:
     """Whether the relay runs, or has failed to, on every node where it should."""
-    image = image_of(swarm)
+    image = image_of(swarm).reference
     return all(_has_tried_to_start(node, image) for node in swarm.nodes if should_run_on(node))
 
 
 def _has_tried_to_start(node: Node, image: str) -> bool:
-    current = [task for task in _relay_tasks(node) if state.dig(task.raw, "Spec", "ContainerSpec", "Image") == image]
+    current = [task for task in tasks_on(node) if task.image == image]
     return any(task.is_running or task.has_failed for task in current)
 
 
-def _relay_tasks(node: Node) -> list[Task]:
+def tasks_on(node: Node) -> list[Task]:
     """The newest first."""
     tasks = [task for task in node.own_tasks if task.service.name == NAME]
     return sorted(tasks, key=lambda task: task.created, reverse=True)
@@ -148,11 +164,10 @@ def gather(api: "docker.APIClient") -> Gathered:
     """Every node's report, with the relay set up first if it is missing, or leaves out a node that now has GPUs."""
     swarm = state.fetch(api)
     relay = find(swarm)
-    created = False
+    done = ""
     if relay is None or any(_exclusion(node) in relay.constraints for node in swarm.nodes if should_run_on(node)):
-        created = ensure(api, swarm) == "created"
-        swarm = services.wait_until(api, has_started, START_SECONDS)
-    return Gathered(swarm, read(api, swarm), created)
+        done, swarm = ensure(api, swarm, patience=START_SECONDS)
+    return Gathered(swarm, read(api, swarm), done == "created")
 
 
 def read(api: "docker.APIClient", swarm: Swarm) -> list[Reading]:
@@ -160,11 +175,55 @@ def read(api: "docker.APIClient", swarm: Swarm) -> list[Reading]:
     if find(swarm) is None:
         problem = Problem("no relay carries its report", "run 'swarmhook sync' on a manager")
         return [Reading(node, "silent", problem=problem) for node in swarm.nodes]
-    found = task_logs.in_parallel(api, lambda node: _read_node(api, node), swarm.nodes, READ_SECONDS + 0.5)
+
     too_slow = Problem(str(task_logs.too_slow(READ_SECONDS)), _CHECK_DOCKER)
-    return [
-        reading or Reading(node, "silent", problem=too_slow) for node, reading in zip(swarm.nodes, found, strict=True)
-    ]
+    found = {node.id: Reading(node, "silent", problem=too_slow) for node in swarm.nodes}
+
+    def read_until_sure(node: Node) -> None:
+        with closing(readings_of(api, node, READ_SECONDS)) as readings:
+            for reading in readings:
+                found[node.id] = reading
+                if reading.problem is not _STOPPED:
+                    return
+
+    task_logs.in_parallel(api, read_until_sure, swarm.nodes, READ_SECONDS + 0.5)
+    return list(found.values())
+
+
+class Followers:
+    """For the leader's monitor: a thread for each relay, which keeps that node's latest reading."""
+
+    def __init__(self, on_news: Callable[[], None]) -> None:
+        self._on_news = on_news
+        self._threads: dict[str, threading.Thread] = {}  # by the relay's task
+        self._latest: dict[str, Reading] = {}
+
+    def read(self, api: "docker.APIClient", swarm: Swarm) -> list[Reading]:
+        """Like `read`, without waiting. A node is left out until its first line has come."""
+        nodes = {relay.id: node for node in swarm.nodes if (relay := _running_task(node))}
+        self._threads = {task: thread for task, thread in self._threads.items() if task in nodes and thread.is_alive()}
+        self._latest = {task: reading for task, reading in self._latest.copy().items() if task in nodes}
+        for task in nodes.keys() - self._threads.keys():
+            self._threads[task] = threading.Thread(target=self._follow, args=(api, nodes[task], task), daemon=True)
+            self._threads[task].start()
+        return list(self._latest.copy().values())
+
+    def stop(self) -> None:
+        """Each thread ends at its next line."""
+        self._threads, self._latest = {}, {}
+
+    def _follow(self, api: "docker.APIClient", node: Node, task: str) -> None:
+        with closing(readings_of(api, node, _FOLLOW_SECONDS)) as readings:
+            for reading in readings:
+                if task not in self._threads:
+                    return
+                before, self._latest[task] = self._latest.get(task), reading
+                if not before or _news_in(before) != _news_in(reading):
+                    self._on_news()
+
+
+def _news_in(reading: Reading) -> object:
+    return reading.condition, reading.report and (reading.report.supplies, reading.report.endings)
 
 
 def fresh_reports(readings: list[Reading]) -> dict[str, Report]:
@@ -172,36 +231,45 @@ def fresh_reports(readings: list[Reading]) -> dict[str, Report]:
     return {reading.node.id: reading.report for reading in readings if reading.report and reading.condition == "fresh"}
 
 
-def _read_node(api: "docker.APIClient", node: Node) -> Reading:
-    tasks = _relay_tasks(node)
-    running = next((task for task in tasks if task.is_running), None)
-    if running is None or node.state != "ready":
-        problem = why_not_running(node, tasks, "the relay")
-        return Reading(node, "no-monitor" if problem in (NO_MONITOR, _NO_GPUS) else "silent", problem=problem)
+def _running_task(node: Node) -> Task | None:
+    return next((task for task in tasks_on(node) if task.is_running and node.state == "ready"), None)
+
+
+def readings_of(api: "docker.APIClient", node: Node, seconds: float) -> Generator[Reading, None, None]:
+    """One for each line that the node's relay prints. The last says why there are no more."""
+    task = _running_task(node)
+    if task is None:
+        problem = why_not_running(node, tasks_on(node), "the relay")
+        yield Reading(node, "no-monitor" if problem in (NO_MONITOR, _NO_GPUS) else "silent", problem=problem)
+        return
+    silence = Problem("its relay has printed no report", f"see 'docker service ps --no-trunc {NAME}'")
+    before: tuple[Line, Reading] | None = None
     try:
-        return _read_task(api, node, running)
+        for line in task_logs.lines(api, task.id, reports.SIZE_LIMIT, seconds):
+            reading = _reading(node, line, before[1].report if before and before[0].packed == line.packed else None)
+            is_doubtful = not before and _looks_old(reading)
+            before, silence = (line, reading), _STOPPED
+            yield Reading(node, "silent", problem=_STOPPED) if is_doubtful else reading
     except task_logs.NoAnswer as error:
-        return Reading(node, "silent", problem=Problem(error.problem.message, error.problem.fix or _CHECK_DOCKER))
+        silence = silence if before else Problem(error.problem.message, _CHECK_DOCKER)
     except SwarmhookError as error:
-        fix = error.problem.fix or f"start the relay afresh with 'docker service update --force {NAME}'"
-        return Reading(node, "broken", problem=Problem(error.problem.message, fix))
+        yield _broken(node, error)
+        return
+    yield Reading(node, "silent", problem=silence)
 
 
 def why_not_running(node: Node, tasks: list[Task], service: str) -> Problem:
     """`tasks` are those of a service of ours on the node, the newest first."""
     if node.state != "ready":
         return Problem(f"it is {node.state}", _CHECK_DOCKER)
-    if _is_left_out(node):
+    if _is_left_out(node) and not node.closed_as:
         return _NO_GPUS
-    if node.availability != "active":
-        closed = "drained" if node.availability == "drain" else "paused"
-        return Problem(
-            f"it is {closed}, so swarm does not start {service} there", "run 'swarmhook status' on that node"
-        )
+    if node.closed_as:
+        return Problem(f"it is {node.closed_as}, so swarm does not start {service} there", "run this on that node")
     error = next((task.error for task in tasks if task.has_failed), "")
     if reports.FOLDER in error:
         return NO_MONITOR  # only a monitor makes that folder
-    if "No such image" in error:
+    if any(task.lacks_its_image for task in tasks if task.error == error):
         return Problem(f"it lacks the image of {service}, {tasks[0].service.image}", _OTHER_IMAGE)
     if error:
         fix = f"see 'docker service ps --no-trunc {tasks[0].service.name}'"
@@ -209,44 +277,27 @@ def why_not_running(node: Node, tasks: list[Task], service: str) -> Problem:
     return Problem(f"{service} has not started there yet", "run 'swarmhook sync', which waits for it")
 
 
-def _read_task(api: "docker.APIClient", node: Node, task: Task) -> Reading:
-    line = _last_line(api, task)
+def _reading(node: Node, line: Line, known: Report | None) -> Reading:
     if not line.packed:
         return Reading(node, "no-monitor", problem=NO_MONITOR)
-    report = reports.parse(line.unpack(reports.SIZE_LIMIT))
+    try:
+        report = known or reports.parse(line.unpack(reports.SIZE_LIMIT))
+    except SwarmhookError as error:
+        return _broken(node, error)
     # Both times come from the node's own count since it booted, so no two clocks need agree.
-    age = max(line.uptime - report.uptime, 0)
-    if age > STALE_SECONDS:
+    report = replace(report, node=node.name, age=max(line.uptime - report.uptime, 0))
+    if report.age > reports.STALE_SECONDS:
         fix = "see 'systemctl status swarmhook-monitor' there"
-        return Reading(node, "stale", report, age, Problem(f"its last report is {_duration(age)} old", fix))
-    if abs(time.time() - (report.written + age)) > _CLOCKS_AGREE_SECONDS:
-        _require_growth(api, task, line)
-    return Reading(node, "fresh", report, age)
+        return Reading(node, "stale", report, Problem(f"its last report is {duration(report.age)} old", fix))
+    return Reading(node, "fresh", report)
 
 
-def _last_line(api: "docker.APIClient", task: Task) -> Line:
-    line = task_logs.last_line(api, task.id, _USUAL_ENTRIES, READ_SECONDS)
-    if line:
-        return line
-    # The report is long, or the relay has only just started.
-    for pause in (0, 1):
-        time.sleep(pause)
-        line = task_logs.last_line(api, task.id, task_logs.entries_for(reports.SIZE_LIMIT), READ_SECONDS)
-        if line:
-            return line
-    raise task_logs.NoAnswer("its relay has printed no report", f"see 'docker service ps --no-trunc {NAME}'")
+def _broken(node: Node, error: SwarmhookError) -> Reading:
+    fix = error.problem.fix or f"start the relay afresh with 'docker service update --force {NAME}'"
+    return Reading(node, "broken", problem=Problem(error.problem.message, fix))
 
 
-def _require_growth(api: "docker.APIClient", task: Task, line: Line) -> None:
-    """A line that looks old has either a wrong clock behind it, or a log that has stopped, as on a full disk."""
-    time.sleep(PRINT_SECONDS + 1)
-    if _last_line(api, task).uptime == line.uptime:
-        raise task_logs.NoAnswer("the log of its relay has stopped", "check that Docker's disk there has room")
-
-
-def _duration(seconds: int) -> str:
-    if seconds < 120:
-        return f"{seconds} s"
-    if seconds < 7200:
-        return f"{seconds // 60} min"
-    return f"{seconds // 3600} h"
+def _looks_old(reading: Reading) -> bool:
+    """Such a line has either a wrong clock behind it, or a log that has stopped. Only the next line tells which."""
+    report = reading.report if reading.condition == "fresh" else None
+    return bool(report and abs(time.time() - report.written - report.age) > _CLOCKS_AGREE_SECONDS)

@@ -5,21 +5,22 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.engine import client
-from swarmhook.runtime.errors import SwarmhookError, brief
+from swarmhook.node import reports
+from swarmhook.runtime.docker_records import ROLE_LABEL
 
-from . import reports, state
-from .state import ROLE_LABEL, Json, Role, Service, Swarm
+from . import state
+from .state import Json, Role, Service, Swarm
 
 if TYPE_CHECKING:
     import docker
     import requests
 
-DEFAULT_IMAGE = "busybox"
 NAME_PREFIX = "swarmhook-"
 REPORT_MOUNT = "/report"
 _NOBODY = "65534:65534"
-_RETRY_NANOSECONDS = 10 * 10**9
+_RETRY_NANOSECONDS = 5 * 10**9
 _POLL_SECONDS = 0.25
 
 
@@ -69,13 +70,10 @@ def with_role(swarm: Swarm, role: Role) -> list[Service]:
     return [service for service in swarm.own_services if service.role == role and service.name.startswith(NAME_PREFIX)]
 
 
-def url_of(api: "docker.APIClient", path: str) -> str:
-    return f"{api.base_url}/v{api.api_version}{path}"
-
-
-def create(api: "docker.APIClient", spec: Json) -> bool:
+def create(api: "docker.APIClient", spec: Json, login: bytes | None = None) -> bool:
     """False if it exists already. The SDK's own call would hand this user's registry password to every node."""
-    response = api.post(url_of(api, "/services/create"), json=spec, timeout=client.TIMEOUT_SECONDS)
+    url = client.url_of(api, "/services/create")
+    response = api.post(url, json=spec, headers={"X-Registry-Auth": login}, timeout=client.TIMEOUT_SECONDS)
     if response.status_code == HTTPStatus.CONFLICT:
         return False
     _check(response, f"create the service {spec['Name']}")
@@ -83,11 +81,11 @@ def create(api: "docker.APIClient", spec: Json) -> bool:
 
 
 def update(api: "docker.APIClient", service: Service, spec: Json) -> bool:
-    """False if another manager has just changed it."""
-    url = url_of(api, f"/services/{service.id}/update")
+    """False if someone else has just changed or removed it."""
+    url = client.url_of(api, f"/services/{service.id}/update")
     version = {"version": service.raw["Version"]["Index"]}
     response = api.post(url, params=version, json=spec, timeout=client.TIMEOUT_SECONDS)
-    if not response.ok and "out of sequence" in response.text:
+    if response.status_code == HTTPStatus.NOT_FOUND or (not response.ok and "out of sequence" in response.text):
         return False
     _check(response, f"update the service {service.name}")
     return True
@@ -95,7 +93,7 @@ def update(api: "docker.APIClient", service: Service, spec: Json) -> bool:
 
 def remove(api: "docker.APIClient", name_or_id: str) -> bool:
     """False if it is gone already."""
-    response = api.delete(url_of(api, f"/services/{name_or_id}"), timeout=client.TIMEOUT_SECONDS)
+    response = api.delete(client.url_of(api, f"/services/{name_or_id}"), timeout=client.TIMEOUT_SECONDS)
     if response.status_code == HTTPStatus.NOT_FOUND or (not response.ok and "does not exist" in response.text):
         return False
     _check(response, f"remove the service {name_or_id}")
@@ -104,14 +102,7 @@ def remove(api: "docker.APIClient", name_or_id: str) -> bool:
 
 def _check(response: "requests.Response", purpose: str) -> None:
     if not response.ok:
-        raise SwarmhookError(f"Docker would not {purpose}: {complaint_in(response)}")
-
-
-def complaint_in(response: "requests.Response") -> str:
-    try:
-        return brief(str(response.json()["message"]).rpartition(" desc = ")[2], 300)  # without gRPC's preamble
-    except (ValueError, KeyError, TypeError):
-        return brief(response.text, 300)
+        raise SwarmhookError(f"Docker would not {purpose}: {client.complaint_in(response)}")
 
 
 def wait_until(api: "docker.APIClient", is_done: Callable[[Swarm], bool], seconds: float) -> Swarm:

@@ -1,21 +1,22 @@
 """The swarm as three list calls describe it."""
 
-from collections import Counter
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from swarmhook.base import ids
 from swarmhook.engine import resources
+from swarmhook.engine.client import dig
 from swarmhook.engine.resources import Resources
-from swarmhook.runtime import ids
+from swarmhook.formats import times
+from swarmhook.runtime.docker_records import JOB_LABEL, ROLE_LABEL
 
 if TYPE_CHECKING:
     import docker
 
 Json = dict[str, Any]
 
-# swarmhook's own services and their containers carry this label.
-ROLE_LABEL = "swarmhook.role"
 Role = Literal["relay", "placeholder", "courier"]
 _ROLES: dict[str, Role] = {"relay": "relay", "placeholder": "placeholder", "courier": "courier"}
 
@@ -23,16 +24,16 @@ Measure = Literal["MemoryBytes", "NanoCPUs"]
 MEASURES: dict[Measure, str] = {"MemoryBytes": "memory", "NanoCPUs": "CPU"}
 
 _COUNTED_KINDS_LABEL = "swarmhook.gpu.counted"
+_DEVICE_KINDS_LABEL = "swarmhook.devices"
 _GPU_COUNT_LABEL = "swarmhook.gpu.count"
+# From Docker 29.7 the error is that of the pull itself.
+_NO_IMAGE = re.compile(
+    r"No such image|pull access denied|manifest (unknown|for .* not found)|no match(ing manifest| for platform)"
+    r'|failed to (resolve reference|pull)|toomanyrequests|unauthorized: |no basic auth|(Get|Head) "https?://[^"]*/v2/'
+)
 _WAITING_STATES = frozenset(("new", "pending"))
 # Swarm takes a task's resources back once it is past these states.
 _HOLDING_STATES = frozenset(("assigned", "accepted", "preparing", "ready", "starting", "running"))
-
-
-def dig(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if value else None
-    return value
 
 
 def amount(values: list[str]) -> int:
@@ -73,9 +74,33 @@ class Service:
         return _role_in(self.template)
 
     @property
+    def is_queued(self) -> bool:
+        """Whether it is a job of swarmhook's queue."""
+        return bool(self.label(JOB_LABEL))
+
+    @property
     def is_job(self) -> bool:
+        """Whether it has one of swarm's own job modes."""
         mode = dig(self.raw, "Spec", "Mode") or {}
         return "ReplicatedJob" in mode or "GlobalJob" in mode
+
+    @property
+    def replicas(self) -> int | None:
+        """None unless it is a replicated service."""
+        number: int | None = dig(self.raw, "Spec", "Mode", "Replicated", "Replicas")
+        return number
+
+    @property
+    def changed(self) -> str:
+        """When its specification last changed, by the managers' clock. Empty if it never has."""
+        if not self.raw.get("PreviousSpec"):
+            return ""
+        return str(dig(self.raw, "UpdateStatus", "StartedAt") or self.raw.get("UpdatedAt"))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        entries = (entry.partition("=") for entry in dig(self.template, "ContainerSpec", "Env") or ())
+        return {name: value for name, _, value in entries}
 
     def label(self, key: str) -> str:
         return dig(self.raw, "Spec", "Labels", key) or ""
@@ -99,6 +124,14 @@ class Task:
         return str(dig(self.raw, "Status", "Err") or "")
 
     @property
+    def image(self) -> str:
+        return dig(self.raw, "Spec", "ContainerSpec", "Image") or ""
+
+    @property
+    def lacks_its_image(self) -> bool:
+        return self.has_failed and bool(_NO_IMAGE.search(self.error))
+
+    @property
     def role(self) -> Role | None:
         """Read from the task itself, which outlives its service for a moment."""
         return _role_in(self.raw.get("Spec"))
@@ -108,9 +141,32 @@ class Task:
         return dig(self.raw, "Status", "ContainerStatus", "ContainerID") or ""
 
     @property
+    def exit_code(self) -> int | None:
+        code: int | None = dig(self.raw, "Status", "ContainerStatus", "ExitCode")
+        return code
+
+    @property
+    def is_last(self) -> bool:
+        """Whether swarm has let go of it, and its service's policy starts no other in its place."""
+        condition = dig(self.service.template, "RestartPolicy", "Condition")
+        if self.state == "complete":
+            return self.service.is_job or condition in ("none", "on-failure")
+        return condition == "none" and (self.has_ended or not self.is_wanted)
+
+    @property
     def created(self) -> str:
         """By the managers' clock, in a form that sorts."""
         return str(self.raw.get("CreatedAt"))
+
+    @property
+    def updated(self) -> float:
+        """By the managers' clock. It moves on even after its end, whenever its node finds a manager again."""
+        return times.parse_date(str(self.raw.get("UpdatedAt"))) or 0
+
+    @property
+    def state_since(self) -> float:
+        """By the clock of whoever set its state, which as a rule is its node."""
+        return times.parse_date(str(dig(self.raw, "Status", "Timestamp"))) or 0
 
     @property
     def place(self) -> object:
@@ -177,20 +233,43 @@ class Node:
         return self.state == "ready" and self.availability == "active"
 
     @property
+    def closed_as(self) -> str:
+        """As in "drained", for a node that a person has closed to tasks."""
+        return {"active": "", "drain": "drained"}.get(self.availability, "paused")
+
+    @property
     def is_manager(self) -> bool:
         return bool(dig(self.raw, "Spec", "Role") == "manager")
+
+    @property
+    def is_leader(self) -> bool:
+        return bool(dig(self.raw, "ManagerStatus", "Leader"))
+
+    @property
+    def address(self) -> str:
+        """Where other nodes reach it. Swarm can have 0.0.0.0 as a manager's address, except for its own traffic."""
+        as_manager = str(dig(self.raw, "ManagerStatus", "Addr") or "").rpartition(":")[0].strip("[]")
+        return as_manager or dig(self.raw, "Status", "Addr") or self.name
 
     @property
     def engine_version(self) -> str:
         return dig(self.raw, "Description", "Engine", "EngineVersion") or ""
 
+    @property
+    def engine_labels(self) -> dict[str, str]:
+        return dig(self.raw, "Description", "Engine", "Labels") or {}
+
+    @cached_property
+    def device_kinds(self) -> list[str]:
+        """Those of its `gpu_kinds` that are no NVIDIA GPUs."""
+        return ids.split_list(self.engine_labels.get(_DEVICE_KINDS_LABEL, ""))
+
     @cached_property
     def gpu_kinds(self) -> list[str]:
-        """A count, as in `small=2`, does not show what it counts, so the labels that configure sets must tell."""
-        labels = dig(self.raw, "Description", "Engine", "Labels") or {}
-        declared = ids.split_list(labels.get(_COUNTED_KINDS_LABEL, ""))
+        """Those that swarmhook serves. A count such as `small=2` does not show that, so the node's labels tell."""
+        declared = [*ids.split_list(self.engine_labels.get(_COUNTED_KINDS_LABEL, "")), *self.device_kinds]
         found = [kind for kind, values in self.offers.items() if kind in declared or ids.names_gpus(kind, values)]
-        if not found and _GPU_COUNT_LABEL in labels and len(self.offers) == 1:
+        if not found and _GPU_COUNT_LABEL in self.engine_labels and len(self.offers) == 1:
             return list(self.offers)
         return sorted(found)
 
@@ -201,10 +280,12 @@ class Node:
         """Whether it advertises a number of the kind, in place of each unit's name."""
         return resources.count_in(self.offers.get(kind, [])) is not None
 
-    def slots_by_gpu(self, kind: str) -> dict[str, int]:
-        if self.is_counted(kind):
-            return {}
-        return dict(Counter(map(ids.gpu_of, self.offers.get(kind, []))))
+    def plainly_shares(self, kind: str) -> bool:
+        """Whether it has more units of the kind than cards. Otherwise only its report tells."""
+        if not self.is_counted(kind):
+            return any(map(ids.is_slot, self.offers.get(kind, [])))
+        cards = ids.whole_number(self.engine_labels.get(_GPU_COUNT_LABEL, ""))
+        return cards is not None and self.total(kind) > cards
 
     def total(self, kind: str) -> int:
         return amount(self.offers.get(kind, []))
@@ -222,6 +303,9 @@ class Node:
     def free(self, kind: str) -> int:
         return self.total(kind) - self.used(kind) - self.withheld(kind)
 
+    def has_free(self, wants: dict[str, int]) -> bool:
+        return all(self.free(kind) >= number for kind, number in wants.items())
+
 
 @dataclass
 class Swarm:
@@ -234,6 +318,10 @@ class Swarm:
     @cached_property
     def gpu_kinds(self) -> list[str]:
         return sorted({kind for node in self.nodes for kind in node.gpu_kinds})
+
+    @cached_property
+    def nvidia_kinds(self) -> list[str]:
+        return sorted({kind for node in self.nodes for kind in node.gpu_kinds if kind not in node.device_kinds})
 
     @cached_property
     def kinds(self) -> list[str]:

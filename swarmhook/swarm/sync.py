@@ -1,12 +1,13 @@
 """Making the relay and the placeholders match the nodes' reports, in one pass that can be repeated."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from swarmhook.runtime.errors import Problem
+from swarmhook.base.errors import Problem
 
-from . import courier, dangers, enforcer, placeholders, relay, services, state
+from . import courier, placeholders, relay, services, state
 from .placeholders import Placeholder, Plan
 from .relay import Reading
 from .state import Swarm
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
     import docker
 
 SETTLE_SECONDS = 5.0
-_PLANNING_SECONDS = 15.0
-_MOST_ROUNDS = 8
+_HAND_ON_SECONDS = 0.25  # until swarm has given a freed unit to the next task
+_PASS_OVER_SECONDS = 600
 
 
 @dataclass
@@ -27,21 +28,29 @@ class Outcome:
     readings: list[Reading]
 
 
-def run(api: "docker.APIClient", image: str | None = None, patience: float = 0) -> Outcome:
+@dataclass
+class Memory:
+    """What the leader's monitor keeps from one pass to the next."""
+
+    read: Callable[["docker.APIClient", Swarm], list[Reading]] = field(default_factory=lambda: relay.read)
+    passed_over: dict[str, float] = field(default_factory=dict)  # when way was made for a task in vain, by its id
+
+
+def run(
+    api: "docker.APIClient", image: str | None = None, patience: float = 0, memory: Memory | None = None
+) -> Outcome:
     """`patience` is how many seconds to wait for a relay that is still starting."""
-    swarm = state.fetch(api)
+    done, swarm = relay.ensure(api, state.fetch(api), image, patience)
     changes = []
-    if done := relay.ensure(api, swarm, image):
-        changes.append(f"{done} the service {relay.NAME}, with the image {image or relay.image_of(swarm)}")
-    image = image or relay.image_of(swarm)
-    if patience and (done or not relay.has_started(swarm)):
-        swarm = services.wait_until(api, relay.has_started, patience)
+    if done:
+        changes.append(f"{done} the service {relay.NAME}, with the image {image or relay.image_of(swarm).name}")
     for service in courier.abandoned(swarm):
         if services.remove(api, service.id):
             changes.append(f"removed the abandoned service {service.name}")
 
-    outcome = Outcome(changes, [], swarm, relay.read(api, swarm))
-    _place(api, outcome, image)
+    memory = memory or Memory()
+    outcome = Outcome(changes, [], swarm, memory.read(api, swarm))
+    _place(api, outcome, relay.image_of(swarm).reference, memory)
     outcome.problems += _failing_placeholders(outcome.swarm)
     return outcome
 
@@ -52,27 +61,34 @@ def remove_all(api: "docker.APIClient") -> list[str]:
     return sorted(service.name for service in ours if services.remove(api, service.id))
 
 
-def _place(api: "docker.APIClient", outcome: Outcome, image: str) -> None:
-    """Each round looks at what swarm made of the one before.
-
-    A placeholder that gave way to a waiting task is put back. One that swarm booked on a running task's unit, as it can
-    after a manager restart, is replaced until swarm would reject the placeholder, and not that task.
-    """
+def _place(api: "docker.APIClient", outcome: Outcome, image: str, memory: Memory) -> None:
+    """A placeholder that has given way to a waiting task is put back at once, to wait for the next unit."""
     reports = relay.fresh_reports(outcome.readings)
-    plan = placeholders.plan(outcome.swarm, reports, image)
+    now = time.monotonic()
+    memory.passed_over = {task: at for task, at in memory.passed_over.items() if now - at < _PASS_OVER_SECONDS}
+    plan = placeholders.plan(outcome.swarm, reports, image, passed_over=memory.passed_over)
     if plan.create or plan.remove:
         outcome.swarm = state.fetch(api)  # reading the reports can take seconds
-        plan = placeholders.plan(outcome.swarm, reports, image)
-    deadline = time.monotonic() + _PLANNING_SECONDS
-    for _ in range(_MOST_ROUNDS):
-        if not (plan.create or plan.remove):
-            break
+        plan = placeholders.plan(outcome.swarm, reports, image, passed_over=memory.passed_over)
+    if plan.create or plan.remove:
         _carry_out(api, outcome, plan, image)
-        plan = placeholders.plan(outcome.swarm, reports, image, make_way=False)
-        if time.monotonic() > deadline:
-            break
+        memory.passed_over.update(dict.fromkeys(_let_in_in_vain(outcome.swarm, plan), now))
+        everyone = {task.id for task in outcome.swarm.tasks}
+        plan = placeholders.plan(outcome.swarm, reports, image, passed_over=everyone)
+    if plan.create or plan.remove:
+        _carry_out(api, outcome, plan, image)
     outcome.problems += plan.problems
-    _remove_endangering(api, outcome, image)
+
+
+def _let_in_in_vain(swarm: Swarm, plan: Plan) -> list[str]:
+    """The ids of the tasks that still wait, though the units that were freed for them are still free."""
+    nodes = {node.id: node for node in swarm.nodes}
+    waiting = {task.id for task in swarm.tasks if task.is_waiting}
+    return [
+        task.id
+        for task, node_id in plan.let_in.items()
+        if task.id in waiting and node_id in nodes and nodes[node_id].has_free(task.service.wants)
+    ]
 
 
 def _carry_out(api: "docker.APIClient", outcome: Outcome, plan: Plan, image: str) -> None:
@@ -91,7 +107,8 @@ def _carry_out(api: "docker.APIClient", outcome: Outcome, plan: Plan, image: str
         if services.remove(api, service_ids[placeholder.name]):
             outcome.changes.append(f"removed {describe(placeholder)}")
     services.wait_until(api, lambda swarm: _has_settled(swarm, plan, service_ids), SETTLE_SECONDS)
-    outcome.swarm = services.wait_until(api, lambda _: True, 0)  # swarm hands a freed unit on a moment later
+    time.sleep(_HAND_ON_SECONDS)
+    outcome.swarm = state.fetch(api)
 
 
 def _has_settled(swarm: Swarm, plan: Plan, service_ids: dict[str, str]) -> bool:
@@ -100,22 +117,7 @@ def _has_settled(swarm: Swarm, plan: Plan, service_ids: dict[str, str]) -> bool:
     scheduled = {task.service.name for task in swarm.own_tasks if task.is_holding or task.error}
     removed = {service_ids[placeholder.name] for placeholder in plan.remove if placeholder.node_id in open_nodes}
     still_holding = {task.service.id for task in swarm.own_tasks if task.is_holding}
-    let_in = {task.id for task in plan.let_in}
-    still_waiting = {task.id for task in swarm.tasks if task.is_waiting}
-    return created <= scheduled and not removed & still_holding and not let_in & still_waiting
-
-
-def _remove_endangering(api: "docker.APIClient", outcome: Outcome, image: str) -> None:
-    """A task that is refused is started again. One that swarm rejects loses its work, which is worse."""
-    with_finished = enforcer.counts_finished_jobs(outcome.swarm)
-    present = placeholders.existing(outcome.swarm)
-    for node in outcome.swarm.nodes:
-        names = placeholders.endangering(node, with_finished=with_finished)
-        if unsafe := [placeholder for placeholder in present if placeholder.name in names]:
-            _carry_out(api, outcome, Plan(remove=unsafe), image)
-            message = f"{node.name}: swarm keeps booking a running task's GPU for a placeholder, so there is none"
-            fix = f"run 'swarmhook sync' again. {dangers.USE_COUNTS} on {node.name} prevents it for good"
-            outcome.problems.append(Problem(message, fix))
+    return created <= scheduled and not removed & still_holding and not _let_in_in_vain(swarm, plan)
 
 
 def _failing_placeholders(swarm: Swarm) -> list[Problem]:

@@ -2,6 +2,9 @@
 
 Each task is read apart, because one frozen node blocks the logs of a whole service. A file travels as one line,
 `<UPTIME FILE>`: the seconds since its node booted, and the file through gzip and base64.
+
+A log is always followed, and we hang up when we have enough. Docker keeps about a kilobyte for good for each read that
+ends by itself.
 """
 
 import base64
@@ -12,15 +15,15 @@ import struct
 import threading
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+from swarmhook.base import limits
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import brief
 from swarmhook.engine import client
-from swarmhook.runtime import limits
-from swarmhook.runtime.errors import SwarmhookError
-
-from . import services
 
 if TYPE_CHECKING:
     import docker
@@ -36,8 +39,11 @@ send() { read -r uptime idle </proc/uptime; echo "<${uptime%.*} $1>"; }
 # Docker cuts a longer line into entries of this size, and counts each of them towards a log's tail.
 ENTRY_SIZE = 16 * limits.KIB
 
-_LINE = re.compile(rb"^<([0-9]{1,11}) ([A-Za-z0-9+/=]*)>$", re.MULTILINE)
-_FRAME_HEADER = struct.Struct(">4xI")
+_LINE = re.compile(rb"<([0-9]{1,11}) ([A-Za-z0-9+/=]*)>\n")
+_FRAME_HEADER = struct.Struct(">B3xI")
+_DOCKERS_OWN_STREAM = 3
+_LARGEST_ENTRY = 4 * limits.MIB
+_TOO_MUCH = "it sent far more than was asked for"
 _GZIP = 16 + zlib.MAX_WBITS
 _READERS = 64
 _READERS_OVER_SSH = 8  # each is a login of its own, and sshd turns away more than ten at once
@@ -64,56 +70,60 @@ class Line:
         return data
 
 
-def entries_for(file_limit: int) -> int:
-    """Enough entries to hold a whole line, even while the next one is being written."""
-    longest_line = file_limit * 4 // 3
-    return 2 * (longest_line // ENTRY_SIZE + 2)
-
-
-def last_line(api: "docker.APIClient", task_id: str, entries: int, seconds: float) -> Line | None:
-    """The last whole line among the last entries of the task's log."""
-    found = _LINE.findall(_without_frames(_download(api, task_id, entries, seconds)))
-    if not found:
-        return None
-    uptime, packed = found[-1]
-    return Line(int(uptime), packed)
-
-
-def _download(api: "docker.APIClient", task_id: str, entries: int, seconds: float) -> bytes:
+def entries(
+    api: "docker.APIClient", task_id: str, query: dict[str, str], seconds: float | None
+) -> Generator[tuple[int, bytes], None, None]:
+    """Each entry of a task's log, with the number of its stream. Raises NoAnswer if none comes for that long."""
     import requests
+    import urllib3
 
-    url = services.url_of(api, f"/tasks/{task_id}/logs")
-    deadline = time.monotonic() + seconds
-    most = (entries + 1) * (ENTRY_SIZE + _FRAME_HEADER.size)
-    data = bytearray()
     try:
-        with api.get(url, params={"stdout": 1, "tail": entries}, stream=True, timeout=seconds) as response:
+        with api.get(
+            client.url_of(api, f"/tasks/{task_id}/logs"), params=query, stream=True, timeout=seconds
+        ) as response:
             if not response.ok:
-                raise NoAnswer(f"Docker would not give its log: {services.complaint_in(response)}")
-            for chunk in response.iter_content(ENTRY_SIZE):
-                data += chunk
-                if len(data) > most:
-                    raise SwarmhookError("it sent far more than was asked for")
-                if time.monotonic() > deadline:
-                    raise too_slow(seconds)
-    except requests.RequestException as error:
-        raise too_slow(seconds) from error
-    return bytes(data)
+                raise NoAnswer(f"Docker would not give its log: {client.complaint_in(response)}")
+            while len(header := response.raw.read(_FRAME_HEADER.size)) == _FRAME_HEADER.size:
+                stream, size = _FRAME_HEADER.unpack(header)
+                if not size or size > _LARGEST_ENTRY:
+                    raise SwarmhookError(_TOO_MUCH)
+                if stream == _DOCKERS_OWN_STREAM:
+                    raise _incomplete(response.raw.read(size).decode(errors="replace").strip())
+                yield stream, response.raw.read(size)
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        raise too_slow(seconds or 0) from error
+
+
+def _incomplete(complaint: str) -> NoAnswer:
+    if complaint.endswith("is not available"):
+        return NoAnswer("the node that keeps it is away", "try again when 'docker node ls' shows that node as ready")
+    return NoAnswer(f"Docker would not give all its log: {brief(complaint, 300)}")
+
+
+def lines(
+    api: "docker.APIClient", task_id: str, limit: int, seconds: float, tail: str = "1"
+) -> Generator[Line, None, None]:
+    """Each whole line as it comes, from the log's last entries on. Raises NoAnswer if none comes for that long."""
+    longest_line = limit * 4 // 3 + ENTRY_SIZE
+    deadline = time.monotonic() + seconds
+    text = bytearray()
+    with closing(entries(api, task_id, {"stdout": "1", "follow": "1", "tail": tail}, seconds)) as log:
+        for _, entry in log:
+            if time.monotonic() > deadline:
+                return
+            text += entry
+            if len(text) > longest_line:
+                raise SwarmhookError(_TOO_MUCH)
+            if not text.endswith(b"\n"):
+                continue
+            if found := _LINE.fullmatch(text):
+                yield Line(int(found[1]), bytes(found[2]))
+                deadline = time.monotonic() + seconds
+            text.clear()
 
 
 def too_slow(seconds: float) -> NoAnswer:
     return NoAnswer(f"it did not answer within {seconds:g} s")
-
-
-def _without_frames(stream: bytes) -> bytes:
-    pieces = []
-    position = 0
-    while position + _FRAME_HEADER.size <= len(stream):
-        (size,) = _FRAME_HEADER.unpack_from(stream, position)
-        position += _FRAME_HEADER.size
-        pieces.append(stream[position : position + size])
-        position += size
-    return b"".join(pieces)
 
 
 def in_parallel(

@@ -1,17 +1,21 @@
-import docker
+import os
+import pty
+
 import pytest
 
-from swarmhook.monitor import cordons, eviction
-from swarmhook.runtime import paths
+from swarmhook.base import paths
+from swarmhook.node import cordons
+from swarmhook.swarm import eviction
 from tests.monitor.conftest import watched as watched
 from tests.support import gpus
+from tests.support.machine import SCRIPTS
 
 
 @pytest.fixture
-def story(monkeypatch):
+def story(watched, monkeypatch):
     """What --evict did, in order."""
     done = []
-    monkeypatch.setattr(docker.APIClient, "stop", lambda _api, container, timeout: done.append((container, timeout)))
+    watched.docker.on_post = lambda path, query: done.append((path.split("/")[2], query.get("t", [None])[0]))
     monkeypatch.setattr("swarmhook.cli.cordon.sleep", lambda _seconds: done.append("waited"))
     return done
 
@@ -108,13 +112,68 @@ def test_a_card_that_was_taken_out_of_the_node_can_be_forgotten(watched):
     assert not watched.cordons
 
 
-def test_evict_stops_only_that_cards_holder_with_its_own_grace(watched, story):
+def as_a_manager(watched, desired="running", grace=None, **restart_policy):
+    watched.docker.replies["/info"]["Swarm"]["ControlAvailable"] = True
+    container = {} if grace is None else {"StopGracePeriod": grace * 10**9}
+    spec = {"ContainerSpec": container, "RestartPolicy": restart_policy}
+    watched.docker.replies["/tasks/t1"] = {"DesiredState": desired, "Spec": spec}
+
+
+@pytest.mark.parametrize(
+    ("grace", "flags", "seconds"),
+    [(60, [], "60"), (None, [], "10"), (60, ["--timeout", 5], "60"), (60, ["--timeout", 90], "90")],
+)
+def test_on_a_manager_a_task_has_its_services_grace_period(watched, story, grace, flags, seconds):
     container = watched.start("train.1", on(watched, 0), task="t1").bundle.name
     watched.start("notebook", on(watched, 1))
+    as_a_manager(watched, grace=grace)
+    said = watched.run("cordon", 0, "--evict", *flags)
+    assert f"It is killed after {seconds} s. Stopped train.1. Swarm replaces it" in said
+    assert story == [(container, seconds)]
+
+
+@pytest.mark.parametrize(("flags", "seconds"), [([], "-1"), (["--timeout", 5], "5")])
+def test_on_a_worker_a_task_is_killed_only_after_a_timeout(watched, story, flags, seconds):
+    container = watched.start("train.1", on(watched, 0), task="t1").bundle.name
+    said = watched.run("cordon", 0, "--evict", *flags)
+    assert ("it is not killed without --timeout" in said) == (not flags)
+    assert said.index("Only a manager can tell whether swarm will start train.1 again") < said.index("Signalling")
+    assert story == [(container, seconds)]
+
+
+@pytest.mark.parametrize(("flags", "seconds"), [([], None), (["--timeout", 5], "90")])
+def test_another_container_has_its_own_grace_period(watched, story, flags, seconds):
+    container = watched.start("notebook", on(watched, 1)).bundle.name
     watched.docker.replies[f"/containers/{container}/json"]["Config"]["StopTimeout"] = 90
-    assert "Stopped train.1. Swarm replaces it" in watched.run("cordon", 0, "--evict")
-    assert story == [(container, 90)]
-    assert "start it again yourself" in watched.run("cordon", 1, "--evict")
+    assert "will not be started again" in watched.run("cordon", 1, "--evict", *flags)
+    assert story == [(container, seconds)]
+
+
+@pytest.mark.parametrize(
+    ("task", "words"),
+    [
+        ({"Condition": "none"}, "Swarm will not start train.1 again"),
+        ({"Condition": "on-failure"}, "If train.1 ends with status 0, swarm does not start it again"),
+        ({"Condition": "on-failure", "desired": "complete"}, "train.1 belongs to a job"),
+        ({"Condition": "any", "MaxAttempts": 2}, "only 2 restarts"),
+    ],
+)
+def test_a_task_that_swarm_may_not_start_again_is_named_before_it_is_stopped(watched, story, task, words):
+    watched.start("train.1", on(watched, 0), task="t1")
+    as_a_manager(watched, **task)
+    said = watched.run("cordon", 0, "--evict")
+    assert said.index(words) < said.index("Signalling")
+
+
+def test_at_a_terminal_such_a_task_is_stopped_only_after_a_yes(watched, story):
+    watched.start("train.1", on(watched, 0), task="t1")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"n\n")
+    outcome = watched.machine.run([SCRIPTS / "swarmhook", "cordon", "0", "--evict"], None, stdin=terminal)
+    os.close(keyboard)
+    os.close(terminal)
+    assert "nothing was stopped, and the card stays cordoned" in outcome.stderr
+    assert story == []
 
 
 def test_evict_warns_of_a_task_that_swarm_takes_for_finished(watched, story):
@@ -127,17 +186,17 @@ def test_evict_waits_for_the_placeholder_only_if_the_replacement_would_be_refuse
     with_relay_and_monitor(watched)
     first = watched.start("train.1", on(watched, 0), task="t1").bundle.name
     watched.run("cordon", 0, "--evict")
-    assert story == [(first, 10)]
+    assert story == [(first, "-1")]
 
     watched.run("uncordon", 0)
     watched.start("train.2", on(watched, 1), task="t2")
     assert "Waiting" in watched.run("cordon", 0, "--evict")
-    assert story[1:] == ["waited", (first, 10)]
+    assert story[1:] == ["waited", (first, "-1")]
 
 
 def test_an_old_cordon_needs_no_wait_and_a_clock_set_back_no_long_one():
     assert eviction.seconds_until_counted(1) == 0
-    assert eviction.seconds_until_counted(2**36) == eviction.COUNT_FOLLOWS_SECONDS
+    assert eviction.seconds_until_counted(2**36) == eviction.NEWS_SECONDS
 
 
 def test_an_uncordon_during_the_wait_saves_the_holder(watched, story, monkeypatch):

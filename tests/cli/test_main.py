@@ -1,7 +1,7 @@
 import pytest
 
+from swarmhook.base import paths
 from swarmhook.cli import resolve
-from swarmhook.runtime import paths
 
 
 @pytest.fixture

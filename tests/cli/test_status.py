@@ -5,14 +5,15 @@ import time
 
 import pytest
 
+from swarmhook.base import paths
 from swarmhook.engine import client
-from swarmhook.monitor.usage import idle
-from swarmhook.monitor.usage.clock import Clock
-from swarmhook.runtime import paths
+from swarmhook.node import idle
+from swarmhook.node.cards import Card, Holder, User
+from swarmhook.node.reports import Report
 from swarmhook.runtime.leases import LeaseBook
-from swarmhook.swarm.reports import Card, Holder, Report, User
 
 from ..support import api
+from ..support.machine import Machine
 
 HOUR = 3600
 
@@ -163,8 +164,8 @@ def test_every_card_of_the_cluster_has_a_row(machine):
         "a 1 gpu_t4 failed ? ?/15 GiB 0/1 failed 2m ago: Xid 79",
         "x (ann, pid 7, ? MiB)",
         "a all dcgm (monitoring)",
-        "b ? gpu_t4 no monitor ? ? ?",
-        "c ? gpu_t4 no monitor ? ? ?",
+        "b ? gpu_t4 no monitor ? ? 0/2",
+        "c ? gpu_t4 no monitor ? ? 0/2",
     ]
     assert "a: GPU 1 has failed: Xid 79" in lines and "b and c: it runs no monitor" in lines
 
@@ -173,7 +174,7 @@ def test_a_stale_card_is_not_called_ready(machine):
     reports = {"a": Report([card(0)]), "b": b"not JSON"}
     assert words(status_all(machine, reports, age=600))[1:3] == [
         "a 0 gpu_t4 stale ? ?/15 GiB 0/1",
-        "b ? gpu_t4 broken ? ? ?",
+        "b ? gpu_t4 broken ? ? 0/2",
     ]
     nodes = json.loads(status_all(machine, reports, "--json", age=600))["nodes"]
     assert [(node["node"], node["condition"], len(node["gpus"])) for node in nodes] == [
@@ -208,11 +209,11 @@ def test_idleness_from_before_the_monitor_watched_is_unknown(node, wanted, verdi
     (path,) = node.path(paths.LEASES).iterdir()
     path.write_text(json.dumps({**json.loads(path.read_text()), "since": ago(9 * HOUR)}))
     root = str(node.root)
-    idle.note_sample(root, LeaseBook(root).live(), {node.cards[2].uuid: 0}, Clock(root).now())
-    record = json.loads(node.read(idle.FILE))
+    idle.note_sample(root, LeaseBook(root).live(), {node.cards[2].uuid: 0})
+    record = json.loads(node.read(idle.STORED.path))
     for streak in record["streaks"].values():
         streak["began"] -= 2 * HOUR
-    node.write(idle.FILE, json.dumps(record))
+    node.write(idle.STORED.path, json.dumps(record))
     found = json.loads(status(node, f"--idle {wanted} --json").stdout)
     assert [key for key in found if found[key]] == [verdict]
 
@@ -239,3 +240,21 @@ def test_an_absurd_report_does_not_stretch_the_rows_of_other_nodes(machine):
     absurd = Card("GPU-a", "s" * 2000, "i" * 2000, kinds=["k" * 2000] * 50)
     printed = status_all(machine, {"a": Report([absurd]), "b": Report([card(0)])})
     assert max(len(line) for line in printed.splitlines() if line.startswith("b ")) < 200
+
+
+def test_idle_on_a_manager_with_no_gpu_is_about_the_cluster(tmp_path):
+    holder = Holder("c" * 64, "train", since=ago(3 * HOUR), idle_seconds=2 * HOUR)
+    replies = api.with_relay({"nodes": [api.node("b", {"gpu_t4": 1})]}, {"b": Report([card(0, holders=[holder])])})
+    assert "b 0 gpu_t4 2h 3h train" in words(status(Machine(tmp_path), "--idle 1m", **replies).stdout)
+
+
+def test_idle_without_a_monitor_says_that_it_cannot_know(node):
+    node.create("DOCKER_RESOURCE_GPU_T4=1")
+    assert status(node, "--idle 1m").stdout.startswith("No monitor runs on this node, so idle times are unknown")
+
+
+def test_a_drained_node_keeps_its_row(machine):
+    nodes = [api.node("b", {"gpu_t4": 2}, availability="drain")]
+    assert "b ? gpu_t4 drained ? ? 0/2" in words(
+        status(machine, "--all", **api.with_relay({"nodes": nodes}, {})).stdout
+    )

@@ -4,12 +4,12 @@ from functools import partial
 
 import pytest
 
+from swarmhook.base import paths
 from swarmhook.configure import install, procedure, restart
 from swarmhook.configure.options import Flags
 from swarmhook.engine import systemd
-from swarmhook.engine.dockerd_flags import PID_FILE
+from swarmhook.engine.dockerd import PID_FILE
 from swarmhook.nvidia import smi
-from swarmhook.runtime import paths
 
 from ..support import api, gpus
 
@@ -25,6 +25,7 @@ class Docker:
         self.start()
 
     def start(self):
+        self.stop()
         self.machine.write(PID_FILE, str(os.getpid()))
         self.server.replies["/info"] = api.info_after_reading(self.machine.daemon)
 
@@ -53,13 +54,16 @@ class Docker:
 
     def configure(self, **flags):
         inventory = smi.parse(gpus.smi_csv(self.machine.cards), "gpus")
-        return self.run(partial(install.plan, inventory=inventory, flags=Flags(**flags)))
+        return self.run(partial(install.plan, inventory=inventory, flags=Flags(**flags), restart=True))
 
     def planned(self, plan):
         self.calls.clear()
 
     def warn(self, note):
         self.calls.append(note)
+
+    def wait(self, for_what):
+        pass
 
 
 @pytest.fixture

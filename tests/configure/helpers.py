@@ -2,7 +2,7 @@ import json
 
 import tomlkit
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 
 def config(machine):

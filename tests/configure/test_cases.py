@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from .helpers import config, settle, under
@@ -21,7 +21,8 @@ def test_missing_or_empty_files_are_created(machine, content):
     for path in (paths.CONFIG, paths.DAEMON_JSON) if content is not None else ():
         machine.write(path, content)
     said = settle(machine)
-    assert machine.resources == BY_MODEL
+    assert machine.resources == ["gpu_t4=2", "gpu_l4=1"]
+    assert machine.offered == BY_MODEL
     assert machine.daemon["runtimes"] == {machine.daemon["default-runtime"]: {"path": paths.RUNTIME_FRONT}}
     assert config(machine)["swarm-resources"] == LISTED
     assert "must be restarted" in said and "--generic-resource gpu_t4=1" in said.splitlines()[-1]
@@ -68,7 +69,7 @@ def test_everything_foreign_is_kept_as_it_is_written(machine, indent, newline):
         ([f" small = {A},{B}", f"big={L4}", f"big={L4}"], [*under("small", A, B), f"big={L4}"], "more than once"),
         ([f"small={A}", f"big={L4}"], [*under("small", A, B), f"big={L4}"], "--exclude 1 keeps it out"),
         ([*BY_MODEL, f"any={L4}"], [*BY_MODEL, f"any={L4}"], None),
-        ([f"gpu_l4={L4}::0", f"gpu_l4={L4}::1"], [f"gpu_l4={L4}::0", f"gpu_l4={L4}::1", *BY_MODEL[:2]], "memory"),
+        ([f"gpu_l4={L4}::0", f"gpu_l4={L4}::1"], [f"gpu_l4={L4}::0", f"gpu_l4={L4}::1", *BY_MODEL[:2]], "added GPU 0"),
         ([f"gpu={AMD}"], [f"gpu={AMD}", *BY_MODEL], None),
         (under("gpu", AMD, A), under("gpu", AMD, A, B, L4), "added GPU 1"),
         (["t4=yes", "m4=1"], ["t4=yes", "m4=1", *BY_MODEL], None),
@@ -79,7 +80,7 @@ def test_everything_foreign_is_kept_as_it_is_written(machine, indent, newline):
 def test_what_is_advertised_is_adopted_and_repaired(machine, key, before, after, said):
     machine.write(paths.DAEMON_JSON, json.dumps({key: before}))
     machine.write(paths.CONFIG, 'swarm-resource = "DOCKER_RESOURCE_GPU"\n')
-    warnings = [line for line in settle(machine, "--unreserved", "deny").splitlines() if line.startswith("warning")]
+    warnings = [line for line in settle(machine, "--no-counts").splitlines() if line.startswith("warning")]
     if said:
         assert any(said in warning for warning in warnings), warnings
     else:
@@ -133,7 +134,7 @@ STOCK_UNIT = "[Service]\nEnvironmentFile=-/etc/default/docker\nExecStart=/usr/bi
         (paths.CONFIG, "[swarmhook]\nshare = 0", ["share = '0'"]),
         (paths.CONFIG, "a = 1\nb = [1, 2", ["line 2"]),
         (paths.CONFIG, '[swarmhook]\nunreserved = "never"', ["'never'", '"allow" or "deny"']),
-        (paths.CONFIG, "[swarmhook]\nformat = 3", ["upgrade swarmhook"]),
+        (paths.CONFIG, "[swarmhook]\nformat = 4", ["upgrade swarmhook"]),
         (
             DROP_IN,
             "[Service]\nExecStart=\nExecStart=/usr/bin/dockerd \\\n --default-runtime=nvidia",
@@ -159,13 +160,13 @@ def test_flags_that_no_longer_apply_do_not_clash(machine):
     machine.write(DROP_IN, "[Service]\n#ExecStart=dockerd --label a=b\nExecStart=\nExecStart=/usr/bin/dockerd\n")
     machine.write(DROP_IN.replace("/etc", "/lib"), "[Service]\nExecStart=dockerd --label hidden=yes\n")
     machine.configure()
-    assert machine.resources == BY_MODEL
+    assert machine.offered == BY_MODEL
 
 
 def test_config_file_is_followed_by_configure_and_by_the_runtime(machine):
     machine.write(UNIT, "[Service]\nExecStart=/usr/bin/dockerd --config-file '/etc/my docker.json'\n")
     machine.configure()
-    assert json.loads(machine.read("/etc/my docker.json"))["node-generic-resources"] == BY_MODEL
+    assert json.loads(machine.read("/etc/my docker.json"))["node-generic-resources"] == ["gpu_t4=2", "gpu_l4=1"]
     assert not machine.path(paths.DAEMON_JSON).exists()
     assert machine.create("DOCKER_RESOURCE_GPU_L4=1").visible == [L4]
 
@@ -181,7 +182,7 @@ def test_a_card_that_enters_mig_mode_gives_way_to_its_slices(node):
     node.write(paths.DAEMON_JSON, json.dumps({"node-generic-resources": [f"gpu={card.uuid}"]}))
     node.plug([card, *slices])
     assert "MIG mode" in settle(node)
-    assert node.resources == under("gpu_a100_40gb_mig_1g_5gb", *(piece.uuid for piece in slices))
+    assert node.offered == under("gpu_a100_40gb_mig_1g_5gb", *(piece.uuid for piece in slices))
 
 
 @pytest.mark.parametrize(
@@ -200,19 +201,19 @@ def test_a_card_that_enters_mig_mode_gives_way_to_its_slices(node):
 def test_each_choice_is_remembered_and_can_be_taken_back(machine, choice, resources, taken_back_by):
     machine.configure()
     settle(machine, *choice.split())
-    assert machine.resources == resources
+    assert machine.offered == resources
     machine.path(paths.DAEMON_JSON).unlink()
     machine.configure()
-    assert sorted(machine.resources) == sorted(resources)
+    assert sorted(machine.offered) == sorted(resources)
     machine.configure(*taken_back_by.split())
     settle(machine)
-    assert sorted(machine.resources) == sorted(BY_MODEL)
+    assert sorted(machine.offered) == sorted(BY_MODEL)
 
 
 def test_by_model_replaces_an_adopted_kind_but_its_tasks_still_start(machine):
     machine.write(paths.DAEMON_JSON, '{"node-generic-resources": ["GPU=3"]}')
     assert "GPU is no longer advertised: services that reserve it will not be placed" in settle(machine, "--by-model")
-    assert machine.resources == BY_MODEL
+    assert machine.offered == BY_MODEL
     assert machine.create("DOCKER_RESOURCE_GPU=2").visible == [A, B]
     machine.configure("--no-by-model")
     assert "by-model" not in config(machine)["swarmhook"]
@@ -222,7 +223,7 @@ def test_a_replacement_card_inherits_the_name_given_to_its_model(machine):
     machine.configure("--kind", "gpu_l4=big", "--exclude", "0")
     machine.cards = [gpus.t4(1), gpus.l4(2, "new")]
     machine.configure("--include", A[:12])
-    assert machine.resources == [f"gpu_t4={B}", f"big={machine.cards[1].uuid}"]
+    assert machine.offered == [f"gpu_t4={B}", f"big={machine.cards[1].uuid}"]
 
 
 def test_hook_mode_and_the_way_back(machine):
@@ -302,14 +303,16 @@ def test_a_dry_run_shows_the_two_files_and_one_line_for_the_script(machine):
     assert "would have to be restarted" in shown.stderr and "sudo" not in shown.stderr
     lines = shown.stdout.splitlines()
     assert [line for line in lines if line.startswith("+++")] == [f"+++ {paths.CONFIG}", f"+++ {paths.DAEMON_JSON}"]
-    assert lines[-1].startswith(f"{paths.RUNTIME_FRONT}: a new script") and "+#!/bin/sh" not in lines
+    assert f"{paths.RUNTIME_FRONT}: a new script, through which containers start" in lines
+    assert "+#!/bin/sh" not in lines
 
 
 def test_dry_run_check_and_json_write_nothing(machine):
-    assert f'+        "gpu_l4={L4}"' in machine.configure("--dry-run").stdout
+    assert '+        "gpu_l4=1"' in machine.configure("--dry-run").stdout
     report = json.loads(machine.configure("--check", "--json", status=1).stdout)
     assert (report["changed"], report["written"], report["restart_needed"]) == (True, False, True)
-    assert [file["path"] for file in report["files"]] == [paths.RUNTIME_FRONT, paths.CONFIG, paths.DAEMON_JSON]
+    files = [file["path"] for file in report["files"] if "systemd" not in file["path"]]
+    assert files == [paths.RUNTIME_FRONT, paths.OFFER, paths.CONFIG, paths.DAEMON_JSON]
     assert report["kinds"] == {"gpu_t4": [A, B], "gpu_l4": [L4]}
     assert list(machine.root.iterdir()) == []
     machine.configure()
@@ -321,15 +324,14 @@ def test_a_count_under_a_hand_made_model_name_is_adopted_for_that_model(driver, 
     driver.plug([gpus.t4(0), gpus.card("NVIDIA A100-SXM4-80GB", 81920, 1)])
     driver.write(paths.DAEMON_JSON, json.dumps({"node-generic-resources": [f"{kind}=1"]}))
     settle(driver)
-    assert driver.resources == [f"{kind}={driver.cards[1].uuid}", f"gpu_t4={A}"]
-    driver.configure("--by-model")  # until Docker restarts, swarm still sends the count
+    assert driver.offered == [f"{kind}={driver.cards[1].uuid}", f"gpu_t4={A}"]
     assert driver.create(f"DOCKER_RESOURCE_{kind.upper()}=1").visible == [driver.cards[1].uuid]
 
 
 def test_a_count_that_names_no_model_here_is_left_with_a_warning(machine):
     machine.write(paths.DAEMON_JSON, '{"node-generic-resources": ["gpu_fast=2"]}')
     assert "add DOCKER_RESOURCE_GPU_FAST to swarm-resources" in settle(machine)
-    assert machine.resources == ["gpu_fast=2", *BY_MODEL]
+    assert machine.offered == ["gpu_fast=2", *BY_MODEL]
 
 
 @pytest.mark.parametrize(("first", "second", "after"), [("t4", "l4", "l4"), ("small", "big", "gpu_l4")])
@@ -337,7 +339,7 @@ def test_a_returning_card_does_not_join_another_models_kind(machine, first, seco
     machine.write(paths.DAEMON_JSON, json.dumps({"node-generic-resources": [*under(first, A, B), f"{second}={L4}"]}))
     machine.configure("--exclude", "2")
     settle(machine, "--include", "2")
-    assert machine.resources == [*under(first, A, B), f"{after}={L4}"]
+    assert machine.offered == [*under(first, A, B), f"{after}={L4}"]
 
 
 @pytest.mark.parametrize(("kind", "after"), [("t4", "gpu_l4"), ("card", "card")])
@@ -345,17 +347,17 @@ def test_a_swapped_card_keeps_a_kind_only_if_it_names_no_model(machine, kind, af
     machine.cards = [gpus.l4(2)]
     machine.write(paths.DAEMON_JSON, json.dumps({"node-generic-resources": [f"{kind}={A}"]}))
     settle(machine)
-    assert machine.resources == [f"{after}={L4}"]
+    assert machine.offered == [f"{after}={L4}"]
 
 
 @pytest.mark.parametrize(
     ("path", "flags", "expected"),
     [
-        (None, "", ["will now see every GPU"]),
-        (None, "--unreserved deny", []),
+        (None, "", []),
+        (None, "--unreserved allow", []),
         ("nvidia-container-runtime", "", []),
         ("/opt/toolkit/nvidia-container-runtime", "", ["no longer under old (/opt/toolkit/"]),
-        ("/usr/local/bin/runsc", "", ["no longer under old (/usr/local/bin/runsc)", "will now see every GPU"]),
+        ("/usr/local/bin/runsc", "", ["no longer under old (/usr/local/bin/runsc)"]),
     ],
 )
 def test_what_the_new_default_runtime_changes_is_said_once(machine, path, flags, expected):

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from swarmhook.base import paths
 from swarmhook.node import survey
 from swarmhook.nvidia import smi
-from swarmhook.runtime import paths
 
 from ..support import gpus
 from ..support.machine import Machine
@@ -24,16 +24,26 @@ def meanings(machine):
     return {kind: table.units(kind) for kind in table.advertised}
 
 
-def test_counts_are_chosen_remembered_and_taken_back(machine):
-    machine.configure()
-    by_uuid = machine.resources
-    assert "25.0.3" in settle(machine, "--counts")
+def test_counts_are_the_default_and_uuids_a_choice_that_is_remembered(machine):
+    settle(machine)
     assert machine.resources == ["gpu_t4=2", "gpu_l4=1"]
-    assert config(machine)["swarmhook"]["format"] == 2
-    assert report(machine)["warnings"] == [] and report(machine)["kinds"] == {"gpu_t4": [A, B], "gpu_l4": [L4]}
+    assert report(machine)["warnings"] == []
+    assert report(machine)["kinds"] == {"gpu_t4": [A, B], "gpu_l4": [L4]}
     settle(machine, "--no-counts")
-    assert machine.resources == by_uuid and config(machine)["swarmhook"]["format"] == 1
+    assert machine.resources == [*under("gpu_t4", A, B), f"gpu_l4={L4}"]
     machine.configure("--undo")
+    assert machine.resources == ["gpu_t4=2", "gpu_l4=1"]
+
+
+@pytest.mark.parametrize(
+    ("version", "has_counts"), [("23.0.1", True), ("23.0.2", False), ("25.0.2", False), ("25.0.3", True)]
+)
+def test_an_engine_that_misjudges_counts_gets_uuids_until_it_is_upgraded(machine, version, has_counts):
+    machine.install("dockerd", f"#!/bin/sh\necho 'Docker version {version}, build 1'\n")
+    assert ("misjudges counts" in machine.configure().stderr) != has_counts
+    assert ("gpu_l4=1" in machine.resources) == has_counts
+    machine.install("dockerd", "#!/bin/sh\necho 'Docker version 28.5.2, build 1'\n")
+    machine.configure()
     assert machine.resources == ["gpu_t4=2", "gpu_l4=1"]
 
 
@@ -46,12 +56,13 @@ def test_counts_are_chosen_remembered_and_taken_back(machine):
         ([f"small={A}", f"big={B}", f"big={L4}"], "", ["small=1", "big=2"]),
         ([f"gpu={A}", f"gpu={B}", f"gpu_l4={L4}"], "", ["gpu=2", "gpu_l4=1"]),
         ([*under("t4", f"{A}::0", f"{A}::1", f"{B}::0", f"{B}::1"), "ssd=4"], "", ["ssd=4", "t4=4", "gpu_l4=1"]),
+        ([*under("gpu_t4", A, B), f"gpu_l4={L4}", f"any={L4}"], "", ["gpu_t4=2", "gpu_l4=1", "any=1"]),
         ([*under("gpu_t4", A, B), f"gpu_l4={L4}", *under("gpu", A, B, L4)], "", ["gpu_t4=2", "gpu_l4=1", "gpu=3"]),
     ],
 )
 def test_a_count_means_the_gpus_that_uuids_named(machine, by_hand, flags, resources):
     advertise(machine, *by_hand)
-    machine.configure(*flags.split())
+    machine.configure("--no-counts", *flags.split())
     by_uuid, named = machine.resources, meanings(machine)
     settle(machine, "--counts")
     assert (machine.resources, meanings(machine)) == (resources, named)
@@ -76,17 +87,13 @@ def test_a_task_gets_the_card_of_a_hand_made_kind(driver):
     assert sorted(driver.create("DOCKER_RESOURCE_BIG=2").visible) == sorted([A, L4])
 
 
-@pytest.mark.parametrize(
-    ("by_hand", "words"),
-    [
-        ([*under("gpu_t4", A, B), f"gpu_l4={L4}", f"any={L4}"], "could not tell that any means GPU 2"),
-        (under("gpu", A, "GPU-1f3a5c7e9b2d4f60"), "another vendor's cards"),
-    ],
-)
-def test_what_no_count_can_say_is_refused(machine, by_hand, words):
-    advertise(machine, *by_hand)
+def test_a_kind_with_another_vendors_cards_cannot_be_counted(machine):
+    advertise(machine, *under("gpu", A, "GPU-1f3a5c7e9b2d4f60"))
     before = machine.files()
-    assert words in machine.configure("--counts", status=1).stderr and machine.files() == before
+    assert "another vendor's cards" in machine.configure("--counts", status=1).stderr
+    assert machine.files() == before
+    assert "advertises UUIDs, because gpu also lists another vendor's cards" in machine.configure().stderr
+    assert f"gpu={A}" in machine.resources
 
 
 def test_slices_are_counted(driver):
@@ -103,7 +110,7 @@ def test_a_swapped_card_of_the_same_model_changes_nothing(docker, by_hand):
     advertise(machine, *by_hand)
     docker.configure(counts=True)
     machine.cards = [gpus.t4(0), gpus.t4(1, "new"), gpus.l4(2, "new")]
-    assert report(machine, "--check", "--fail-if-pending")["docker_needs"] == "nothing"
+    assert report(machine, "--dry-run", "--fail-if-pending")["docker_needs"] == "nothing"
     assert {uuid for units in meanings(machine).values() for uuid in units} == {card.uuid for card in machine.cards}
 
 
@@ -111,18 +118,20 @@ def test_a_card_of_another_model_does_not_inherit_a_count(machine):
     machine.cards = [gpus.t4(0)]
     machine.configure("--counts")
     machine.cards = [gpus.l4(0)]
-    assert meanings(machine) == {"gpu_t4": []}
+    assert meanings(machine) == {"gpu_t4": [A]}
     settle(machine)
     assert machine.resources == ["gpu_l4=1"]
 
 
-def test_a_kind_given_to_one_card_waits_to_be_given_to_its_replacement(machine):
-    machine.configure("--counts", "--kind", "1=spare")
+@pytest.mark.parametrize("others", ["--by-model", "--kind=work"])
+def test_a_kind_given_to_one_card_passes_to_its_replacement(machine, others):
+    machine.configure(others, "--kind", "1=spare")
     before = machine.resources
     machine.cards[1] = gpus.t4(1, "new")
-    assert meanings(machine)["spare"] == []
-    assert "--kind INDEX=spare" in machine.configure("--dry-run").stderr
-    assert "is gone" not in settle(machine, "--kind", "1=spare") and machine.resources == before
+    assert meanings(machine)["spare"] == [machine.cards[1].uuid]
+    settle(machine)
+    assert machine.resources == before
+    assert config(machine)["swarmhook"]["kinds"] == {machine.cards[1].uuid: "spare"}
 
 
 def test_remove_gives_an_adopted_kind_its_uuids_back(machine):
@@ -135,6 +144,7 @@ def test_remove_gives_an_adopted_kind_its_uuids_back(machine):
 def test_remove_leaves_no_count_that_it_cannot_name(machine):
     advertise(machine, f"gpu={A}")
     machine.configure("--counts")
+    machine.path(paths.OFFER).unlink()
     assert "gpu=3 is dropped" in machine.cli("configure", "--remove").stderr and machine.daemon == {}
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from .helpers import advertise, config, report, settle, under
@@ -63,7 +63,7 @@ def test_kinds_from_before_swarmhook_are_its_default(machine, form, entries):
     advertise(machine, *entries)
     settle(machine, "--exact", form)
     settle(machine, "--exact")
-    assert machine.resources == entries and "kinds" not in config(machine)["swarmhook"]
+    assert machine.offered == entries and "kinds" not in config(machine)["swarmhook"]
 
 
 def test_a_declaration_holds_after_it_has_renamed_a_kind_or_lost_a_card(machine):
@@ -72,7 +72,7 @@ def test_a_declaration_holds_after_it_has_renamed_a_kind_or_lost_a_card(machine)
     machine.configure(*flags)
     del machine.cards[1]
     machine.configure(*flags)
-    assert machine.resources == under("gpu", A, L4) and B in machine.read(paths.CONFIG)
+    assert machine.offered == under("gpu", A, L4) and B in machine.read(paths.CONFIG)
 
 
 def test_an_exclusion_that_could_not_be_declared_twice_is_refused_the_first_time(machine):
@@ -81,4 +81,4 @@ def test_an_exclusion_that_could_not_be_declared_twice_is_refused_the_first_time
     error = machine.configure("--exact", "--exclude", "small", status=1).stderr
     assert f"use --exclude {A} --exclude {B}" in error and machine.files() == before
     settle(machine, "--exact", "--exclude", "gpu_l4")
-    assert machine.resources == under("small", A, B)
+    assert machine.offered == under("small", A, B)

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
+from swarmhook.base import paths
 from swarmhook.node import inventory
-from swarmhook.runtime import paths
 
 from ..support import gpus
 from .helpers import advertise, config, report, settle, under
@@ -33,15 +33,17 @@ def test_the_driver_is_found_under_the_toolkits_root(driver):
 
 @pytest.mark.parametrize("was_seen", [True, False])
 @pytest.mark.parametrize("name", ["1", B[:12]])
-def test_an_unreadable_card_stays_advertised_and_can_be_named(node, was_seen, name):
+@pytest.mark.parametrize("form", ["--counts", "--no-counts"])
+def test_an_unreadable_card_stays_advertised_and_can_be_named(node, was_seen, name, form):
+    node.configure(form)
     if not was_seen:
         node.path(paths.INVENTORY).unlink()
     before = node.resources
     node.set_facts("1 lost")
     said = node.configure().stderr
     assert "GPU 1 has failed" in said and "stays advertised" in said and node.resources == before
-    assert "--restart" not in node.configure("--exclude", name).stderr
-    assert config(node)["swarmhook"]["exclude"] == [B] and f"gpu_t4={B}" not in node.resources
+    assert "from the next container on, with no restart" in node.configure("--exclude", name).stderr
+    assert config(node)["swarmhook"]["exclude"] == [B]
     node.set_facts()
     node.configure("--include", name)
     assert sorted(node.resources) == sorted(before)
@@ -59,10 +61,10 @@ def test_a_card_that_was_never_readable_is_named_by_its_index(driver):
 def test_a_display_card_is_left_out_of_a_new_node(machine, flags):
     machine.cards = [A100, DISPLAY]
     assert "drives the screen, so it is left out; --include 1" in settle(machine, *flags)
-    assert machine.resources == [f"gpu_a100_80gb={A100.uuid}"]
+    assert machine.offered == [f"gpu_a100_80gb={A100.uuid}"]
     assert "swarmhook.gpu.memory.at-least.80gb=true" in machine.daemon["labels"]
     settle(machine, *flags, "--include", "1")
-    assert f"gpu_dgx_display={DISPLAY.uuid}" in machine.resources
+    assert f"gpu_dgx_display={DISPLAY.uuid}" in machine.offered
 
 
 @pytest.mark.parametrize(("by_hand", "after"), [(f"gpu={DISPLAY.uuid}", 2), ("gpu=2", 2), ("gpu=1", 1)])
@@ -70,7 +72,7 @@ def test_a_display_card_stays_where_it_is_advertised(machine, by_hand, after):
     machine.cards = [A100, DISPLAY]
     advertise(machine, by_hand)
     settle(machine)
-    assert len(machine.resources) == after
+    assert len(machine.offered) == after
 
 
 def test_a_card_that_reports_no_memory_earns_a_note(machine):

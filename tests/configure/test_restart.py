@@ -2,10 +2,10 @@
 
 import pytest
 
+from swarmhook.base import paths
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.configure.setup import Setup
-from swarmhook.engine import address
-from swarmhook.runtime import paths
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.engine import dockerd
 
 from ..support import api
 from .helpers import advertise, report
@@ -75,7 +75,7 @@ def test_a_daemon_that_does_not_answer_is_not_restarted_for_nothing(docker):
 
 def test_a_daemon_that_we_have_no_address_for_keeps_a_good_change(docker, monkeypatch):
     monkeypatch.delenv("DOCKER_HOST")
-    monkeypatch.setattr(address, "of_local_daemon", lambda _root: None)
+    monkeypatch.setattr(dockerd, "of_local_daemon", lambda _root: None)
     assert docker.configure().docker_did == "restart" and docker.machine.resources
 
 
@@ -125,45 +125,18 @@ def test_a_stopped_daemons_socket_is_not_touched(docker):
     assert docker.server.calls == []
 
 
-@pytest.mark.parametrize(
-    ("running", "change", "words"),
-    [
-        ("--hook", "--no-hook", "nothing would limit tasks"),
-        ("--hook", "--undo", "nothing would limit tasks"),
-        ("--counts", "--share 2", "how much of a GPU one gpu_t4 is"),
-        ("--counts --share 2", "--no-counts --share gpu_l4=4", "how much of a GPU one gpu_l4 is"),
-        ("--share 6GB", "--share 1GB", "how much of a GPU"),
-        ("", "--share 6GB", "how much of a GPU"),
-        ("--counts --kind small", "--kind big", "what small stands for"),
-        ("--counts --kind small", "--remove", "what small stands for"),
-        ("--counts --kind small", "--undo", "what small stands for"),
-        ("--counts --kind 0=gpu", "--kind 0=spare", "what gpu stands for"),
-        ("--counts --kind gpu --share 1GB", "--kind pool", "what gpu stands for"),
-        ("--kind gpu_6gb --share 6GB", "--by-model", "what gpu_6gb stands for"),
-    ],
-)
-def test_what_is_unsafe_until_the_restart_is_not_written_under_a_running_daemon(docker, running, change, words):
+@pytest.mark.parametrize("change", ["--no-hook", "--undo"])
+def test_the_hook_is_not_taken_out_under_a_running_daemon(docker, change):
     machine = docker.machine
     machine.configure()
-    machine.configure(*running.split())  # Docker has yet to take up any of it
+    machine.configure("--hook")
     docker.start()
     before = machine.files()
-    error = machine.configure(*change.split(), status=1).stderr
-    assert words in error and "add --restart" in error and machine.files() == before
+    error = machine.configure(change, status=1).stderr
+    assert "nothing would limit tasks to their GPUs; add --restart" in error
+    assert machine.files() == before
     docker.stop()
-    machine.configure(*change.split())
-
-
-@pytest.mark.parametrize("flags", ["--share 2", "--counts", "--counts --share 2", "--kind gpu_6gb --share gpu_6gb=6GB"])
-def test_what_is_safe_until_the_restart_is_written(docker, flags):
-    docker.configure()
-    assert "Docker must be restarted" in docker.machine.configure(*flags.split()).stderr
-
-
-@pytest.mark.parametrize("flags", ["--kind gpu", "--kind gpu_6gb --share gpu_6gb=6GB", "--remove"])
-def test_a_models_count_can_leave_the_files_before_the_restart(docker, flags):
-    docker.configure(counts=True)
-    assert "Docker must be restarted" in docker.machine.configure(*flags.split()).stderr
+    machine.configure(change)
 
 
 @pytest.mark.parametrize("flags", ["--share 6GB", "--unreserved deny-all"])
@@ -177,25 +150,5 @@ def test_a_count_made_by_hand_can_be_shared_before_the_restart(docker):
     docker.start()
     docker.machine.configure()
     docker.machine.configure("--share", "2")
-    assert len(docker.machine.resources) == 6
-
-
-@pytest.mark.parametrize("counts", [False, True])
-@pytest.mark.parametrize("gpu", ["1", "2"])
-def test_an_exclusion_advises_no_restart(docker, counts, gpu):
-    docker.configure(counts=counts)
-    said = docker.machine.configure("--exclude", gpu).stderr
-    assert f"Excluding GPU {gpu} (" in said and "from the next container on, with no restart" in said
-    for words in (said, docker.machine.configure().stderr):
-        assert "Docker can keep running" in words and "--restart" not in words
-    assert "must be restarted" in docker.machine.configure("--kind", "other").stderr
-
-
-@pytest.mark.parametrize("counts", [False, True])
-def test_a_card_that_is_gone_advises_no_restart_and_a_new_one_does(docker, counts):
-    docker.configure(counts=counts)
-    gone = docker.machine.cards.pop(1)
-    assert "Docker can keep running" in docker.machine.configure().stderr
-    docker.start()
-    docker.machine.cards.append(gone)
-    assert "must be restarted" in docker.machine.configure().stderr
+    assert docker.machine.resources == ["gpu=6"]
+    assert len(docker.machine.offered) == 6

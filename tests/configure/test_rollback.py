@@ -5,11 +5,11 @@ import os
 
 import pytest
 
+from swarmhook.base import paths
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.configure import backups, rejected, undo
-from swarmhook.engine.dockerd_flags import PID_FILE
+from swarmhook.engine.dockerd import PID_FILE
 from swarmhook.node.choices import Share
-from swarmhook.runtime import paths
-from swarmhook.runtime.errors import SwarmhookError
 
 from .helpers import config
 
@@ -31,7 +31,8 @@ def restarts(docker):
 
 
 def has_no_slots(daemon_json):
-    return "::" not in json.dumps(daemon_json)
+    """The machine has three cards."""
+    return sum(int(entry.partition("=")[2]) for entry in daemon_json.get("node-generic-resources", ())) <= 3
 
 
 def test_a_first_run_is_rolled_back(docker):
@@ -54,7 +55,7 @@ def test_a_choice_in_force_outlives_a_daemon_that_fails_for_its_own_reason(docke
     before = state(docker.machine)
     docker.accepts = lambda _: False
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("swarmhook.engine.process._CLOCK_SLACK_SECONDS", float("inf"))
+        patch.setattr("swarmhook.engine.dockerd._CLOCK_SLACK_SECONDS", float("inf"))
         os.utime(docker.machine.path(PID_FILE), pid_file_time)
         said = failure(docker.configure, share=Share(2))
     assert said == "this run was rolled back, and Docker does not start without it either"

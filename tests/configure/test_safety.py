@@ -15,10 +15,10 @@ import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from swarmhook.base import paths
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.configure import backups, validate, writer
 from swarmhook.configure.plan import Change
-from swarmhook.runtime import paths
-from swarmhook.runtime.errors import SwarmhookError
 
 from ..support import api, gpus
 from ..support.dockerd import running_dockerd
@@ -58,8 +58,8 @@ def assert_works(machine):
     tomlkit.parse(machine.read(paths.CONFIG))
     if machine.daemon.get("default-runtime") == "swarmhook":
         assert machine.create().went_to == "runc"
-        kind, _, uuid = machine.resources[0].partition("=")
-        assert machine.create(f"DOCKER_RESOURCE_{kind.upper()}={uuid}").visible == [uuid]
+        kind, _, value = machine.resources[0].partition("=")
+        assert machine.create(f"DOCKER_RESOURCE_{kind.upper()}={value}").visible[0] == A
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -158,7 +158,7 @@ def test_concurrent_runs_lose_no_choice(node):
     commands = [[SCRIPTS / "swarmhook", "configure", "--kind", f"{index}=k{index}"] for index in range(3)]
     with ThreadPoolExecutor() as pool:
         assert [outcome.status for outcome in pool.map(node.run, commands, [None] * 3)] == [0] * 3
-    assert sorted(node.resources) == [f"k{index}={card.uuid}" for index, card in enumerate(node.cards)]
+    assert sorted(node.offered) == [f"k{index}={card.uuid}" for index, card in enumerate(node.cards)]
 
 
 def test_remove_keeps_the_runtime_for_containers_but_not_for_tasks(machine):
@@ -183,7 +183,7 @@ def test_remove_keeps_the_runtime_for_containers_but_not_for_tasks(machine):
 @pytest.mark.parametrize("answers", [True, False])
 def test_the_script_stays_under_a_running_daemon_whatever_its_pid_file(machine, verb, answers):
     machine.write(paths.DAEMON_JSON, '{"pidfile": "/run/engine.pid"}')
-    machine.configure()
+    machine.configure("--no-counts")
     info = api.info_after_reading(machine.daemon) if answers else b"not json"
     with running_dockerd(machine, pid_file="/run/engine.pid"), api.serve(machine.folder / "docker.sock", info=info):
         assert f"{paths.RUNTIME_FRONT} stays" in machine.configure(verb).stderr
@@ -246,3 +246,16 @@ def test_any_valid_files_are_kept_settled_and_restored(other_json, other_toml, e
         machine.configure("--check")
         machine.configure("--undo")
         assert machine.files() == before
+
+
+@pytest.mark.parametrize(
+    "flags", ["--kind 0=a --kind 0=b", "--share 2 --share 4", "--share a=2 --share a=3", "--exclude 0 --include 0"]
+)
+def test_flags_that_contradict_each_other_change_nothing(machine, flags):
+    machine.configure()
+    before = machine.files()
+
+    result = machine.cli("configure", *flags.split(), "--gpus-from", machine.folder / "gpus.csv")
+
+    assert result.exit_code and machine.files() == before
+    assert any(words in result.stderr for words in ("two different kinds", "twice", "both"))

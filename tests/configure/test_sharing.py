@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from swarmhook.runtime import ids
+from swarmhook.base import ids
 
 from ..support import gpus
 from .helpers import advertise, config, report, settle, under
@@ -19,7 +19,7 @@ def slots(machine):
 
 def test_each_card_gets_as_many_slots_as_fit(machine):
     machine.cards = [T4, RTX4090]
-    said = settle(machine, "--kind", "gpu_6gb", "--share", "6GB")
+    said = settle(machine, "--kind", "gpu_6gb", "--share", "6GB", "--no-counts")
     big = RTX4090.uuid
     assert machine.resources == under("gpu_6gb", f"{A}::0", f"{big}::0", f"{A}::1", f"{big}::1", f"{big}::2")
     assert "5 slots of 6GB in all" in said and "slots of 5.9GB would make it 4" in said and "make it 3" not in said
@@ -31,7 +31,7 @@ def test_each_card_gets_as_many_slots_as_fit(machine):
 
 def test_a_size_for_one_kind_and_a_card_with_one_slot(machine):
     settle(machine, "--share", "gpu_l4=20 gb")
-    assert machine.resources == [*under("gpu_t4", A, B), f"gpu_l4={L4}::0"]
+    assert machine.offered == [*under("gpu_t4", A, B), f"gpu_l4={L4}::0"]
     assert config(machine)["swarmhook"]["shares"] == {"gpu_l4": "20GB"}
 
 
@@ -50,19 +50,27 @@ def test_a_card_of_unknown_size_gets_none(machine):
     listing = f"GPU 0: NVIDIA GB10 (UUID: {A})\n"
     said = machine.cli("configure", "--share", "6GB", "--gpus-from", "-", input=listing).stderr
     assert "GPU 0 (NVIDIA GB10) gets no slot of 6GB, since its memory is unknown" in said and machine.resources == []
+    assert "--share gpu_gb10=4" in said
+    machine.cli("configure", "--share", "gpu_gb10=4", "--gpus-from", "-", input=listing)
+    assert machine.resources == ["gpu_gb10=4"]
 
 
-@pytest.mark.parametrize(("form", "entries"), [("--counts", 1), ("--no-counts", 8 * 140)])
+def test_a_machine_image_is_not_said_to_run_cgroup_v1(driver):
+    said = driver.configure("--share", "6GB").stderr
+    assert "memory limits need driver" in said and "cgroup" not in said
+
+
+@pytest.mark.parametrize(("form", "entries"), [("--counts", 1), ("--no-counts", 8 * 137)])
 def test_eight_large_cards_in_slots_of_one_gb(driver, form, entries):
     driver.plug([gpus.card("NVIDIA H200", 143771, minor) for minor in range(8)])
     driver.configure(form, "--share", "1GB")
-    assert len(driver.resources) == entries and set(slots(driver)["gpu_h200"].values()) == {140}
+    assert len(driver.resources) == entries and set(slots(driver)["gpu_h200"].values()) == {137}
     assert len(driver.create("DOCKER_RESOURCE_GPU_H200=100").visible) == 1
 
 
 def test_more_slots_than_daemon_json_can_hold_are_refused(machine):
     machine.cards = [gpus.t4(minor) for minor in range(80)]
-    assert "--counts" in machine.configure("--share", "256", status=1).stderr and machine.files() == {}
+    assert "--counts" in machine.configure("--share", "256", "--no-counts", status=1).stderr and machine.files() == {}
 
 
 @pytest.mark.parametrize("form", ["--counts", "--no-counts"])
@@ -117,12 +125,26 @@ def test_limits_are_chosen_and_taken_back(enforcing):
     assert "slots do not limit memory" not in enforcing.configure("--share", "6GB").stderr
     assert config(enforcing)["swarmhook"]["limit-memory"] is True
     assert "slots do not limit memory" in enforcing.configure("--no-limit-memory").stderr
-    assert "limit-memory" not in config(enforcing)["swarmhook"]
+    assert config(enforcing)["swarmhook"]["limit-memory"] is False
 
 
-def test_limits_that_the_node_cannot_enforce_are_refused_with_every_reason(machine):
-    error = machine.configure("--share", "6GB", "--limit-memory", status=1).stderr
-    assert all(words in error for words in ("driver 615", "cgroup v2", "nvidia-cdi-hook")) and machine.files() == {}
+def test_limits_that_the_node_cannot_enforce_are_refused_with_every_reason(driver):
+    driver.path("/sys/fs/cgroup/memory").mkdir(parents=True)
+    before = driver.files()
+    error = driver.configure("--share", "6GB", "--limit-memory", status=1).stderr
+    assert all(words in error for words in ("driver 615", "cgroup v2", "nvidia-cdi-hook")) and driver.files() == before
+
+
+@pytest.mark.parametrize("flags", [(), ("--limit-memory",)])
+def test_an_image_is_not_judged_by_the_machine_that_builds_it(machine, flags):
+    said = machine.configure("--share", "6GB", *flags).stderr
+    assert "if it can, which 'swarmhook doctor' tells" in said
+    assert not any(words in said for words in ("driver 615", "nvidia-cdi-hook", "do not limit memory"))
+
+
+def test_an_image_with_a_hook_install_cannot_limit_memory(machine):
+    error = machine.configure("--share", "6GB", "--limit-memory", "--hook", status=1).stderr
+    assert "runs too late" in error and "driver 615" not in error
 
 
 def test_a_node_that_can_no_longer_enforce_limits_is_still_configured(enforcing):

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from swarmhook.base import paths
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.configure import backups, undo
 from swarmhook.configure.setup import Setup
-from swarmhook.runtime import paths
-from swarmhook.runtime.errors import SwarmhookError
 
 from .helpers import advertise, report
 
@@ -42,7 +42,9 @@ def test_undo_keeps_the_script_that_containers_still_call(machine):
 @pytest.mark.parametrize("record", ["{", "[]", '{"format": 1}', '{"format": 1, "files": [{"path": "/a", "after": 1}]}'])
 def test_a_damaged_backup_is_named(machine, record):
     machine.write(f"{paths.BACKUPS}/00000007.json", record)
-    assert "00000007.json is damaged" in machine.configure("--undo", status=1).stderr
+    error = machine.configure("--undo", status=1).stderr
+    assert "00000007.json " in error
+    assert "delete it to reach the one before" in error
 
 
 def test_only_the_latest_backups_are_kept(machine):
@@ -56,7 +58,7 @@ def test_a_run_that_was_cut_short_is_undone_as_far_as_it_got(machine):
     before = machine.files()
     machine.configure("--share", "2")
     machine.write(paths.DAEMON_JSON, before[paths.DAEMON_JSON])
-    assert [file["path"] for file in report(machine, "--undo")["files"]] == [paths.CONFIG]
+    assert [file["path"] for file in report(machine, "--undo")["files"]] == [paths.CONFIG, paths.OFFER]
     assert machine.files() == before
 
 
@@ -78,7 +80,7 @@ def test_files_that_dockerd_would_reject_are_restored_with_a_warning(machine):
 
 
 def test_docker_is_compared_with_the_daemon_json_that_an_undo_leaves(docker):
-    docker.configure()
+    docker.configure(counts=False)
     docker.machine.configure("--unreserved", "deny")
     docker.machine.configure("--share", "2")
     assert report(docker.machine, "--undo")["docker_needs"] == "nothing"

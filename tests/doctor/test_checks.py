@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from swarmhook.base import paths
 from swarmhook.engine import client
 from swarmhook.node import inventory
-from swarmhook.runtime import paths
 
 from ..support import api, gpus
+from ..support.dockerd import running_dockerd
 from ..support.machine import NVIDIA_RUNTIME
 
 
@@ -126,6 +127,7 @@ def test_a_choice_outside_its_table_is_noticed(node, place):
 
 
 def test_exclusions_that_have_no_effect(node):
+    node.configure("--no-counts")
     node.set_choice('exclude = [0, "T4"]')
     found = doctor(node)["coverage"]
     assert "GPU 0 (Tesla T4) is excluded but still advertised" in found and "'T4', which names no GPU" in found
@@ -200,7 +202,7 @@ def test_one_bad_card_is_a_failure_that_needs_no_restart_of_docker(node, fault):
         node.plug([node.cards[0], node.cards[2]])
     elif fault == "withdrawn":
         record = {node.cards[1].uuid: {"reason": "Xid 79", "since": 5}}
-        node.write(paths.FAILURES, json.dumps({"format": 1, "gpus": record}))
+        node.write(paths.STATE + "/failures.json", json.dumps({"format": 1, "gpus": record}))
     else:
         node.set_facts("1 recovery 1")
     found = doctor(node)
@@ -210,12 +212,12 @@ def test_one_bad_card_is_a_failure_that_needs_no_restart_of_docker(node, fault):
     assert "restart" not in "".join(found.values())
 
 
-@pytest.mark.parametrize("form", ["--no-counts", "--counts"])
-def test_a_card_that_was_just_excluded_needs_no_restart_of_docker(node, form):
-    node.configure(form)
+def test_a_card_that_was_just_excluded_needs_no_restart_of_docker(node):
     running = node.daemon
-    node.configure("--exclude", "0")
-    assert "no restart is needed" in doctor(node, running)["docker"]
+    with running_dockerd(node):
+        node.configure("--exclude", "0")
+    assert doctor(node, running)["docker"].startswith("ok")
+    assert doctor(node, running)["coverage"].startswith("ok")
     node.configure("--share", "2")
     assert doctor(node, running)["docker"].startswith("fail: a restart is pending")
 

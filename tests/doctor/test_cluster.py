@@ -4,12 +4,14 @@ import json
 
 import pytest
 
-from swarmhook.swarm.reports import FILE_NAME, FOLDER, Card, Finding, Holder, Report, User, parse
+from swarmhook.base.errors import Problem
+from swarmhook.node.cards import Card, Holder, User
+from swarmhook.node.reports import FILE_NAME, FOLDER, Report, parse
 
 from ..support import api
 
-OLD_SPEC = Finding("cdi", "fail", "the spec is stale", "make another")
-FINE = Finding("driver", "ok", "550.54.15")
+OLD_SPEC = Problem("the spec is stale", "make another", "fail", "cdi")
+FINE = Problem("550.54.15", "", "ok", "driver")
 TRAIN = Holder("c" * 64, "train.1.task1", task="task1")
 
 
@@ -72,12 +74,14 @@ def test_a_node_that_is_not_heard_is_shown_as_just_that(machine):
 
 def test_a_reports_cards_outrank_its_older_findings(machine):
     cards = [card(0, "failed", reason="Xid 79", since=5, holders=[TRAIN]), card(1, health_known=False)]
-    report = Report(cards, findings=[Finding("health", "ok", "no GPU has failed"), Finding("new", "grave", "news")])
+    report = Report(
+        cards, findings=[Problem("no GPU has failed", "", "ok", "health"), Problem("news", "", "grave", "new")]
+    )
     result = doctor_all(machine, {"a": report}, "--json")
     assert findings(result) == [
         ("fail", "health", "GPU 0 has failed: Xid 79", ["a"]),
         ("warn", "new", "news", ["a"]),
-        ("skip", "health", "health unknown for GPU 1", ["a"]),
+        ("skip", "health", "health unknown for GPU 1: its node does not say why", ["a"]),
     ]
     assert "move train.1 off it with 'sudo swarmhook cordon 0 --evict'" in result.stdout
 
@@ -118,4 +122,10 @@ def test_the_monitor_of_a_manager_with_no_gpu_passes_on_no_failure(machine):
     with api.serve(machine.folder / "docker.sock", info=api.info(manager=False)):
         machine.cli("monitor", "--once")
     report = parse(machine.read(f"{FOLDER}/{FILE_NAME}").encode())
-    assert [(each.check, each.status) for each in report.findings] == [("driver", "ok"), ("docker", "ok")]
+    assert [(each.check, each.level) for each in report.findings] == [("driver", "ok"), ("docker", "ok")]
+
+
+def test_a_node_that_was_never_configured_is_named(machine):
+    nodes = [api.node("a", {"gpu": 1}, manager="29.7.2"), api.node("forgotten", {})]
+    result = doctor(machine, "--all", **api.with_relay({"nodes": nodes}, {"a": Report()}))
+    assert "forgotten: it advertises no GPU" in result.stdout and "1 of 2 nodes reported" in result.stdout

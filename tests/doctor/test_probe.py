@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from swarmhook.doctor import cuda_trial, probe
-from swarmhook.doctor.probe import Sight
+from swarmhook.doctor.probe import Probed
+from swarmhook.node.cards import Card
 
 from ..support import cuda, gpus
 
@@ -17,12 +18,12 @@ CONTROL = ["/dev/null", "/dev/nvidiactl", "/dev/nvidia-uvm"]
 
 
 def device(card, **more):
-    return {"uuid": card.uuid, "model": card.name, "minor": card.minor, **more}
+    return Card(card.uuid, "ready", **{"model": card.name, "minor": card.minor, **more})
 
 
-def verdicts(sight, candidates=None, **more):
-    found = probe.judge("gpu_t4", candidates or [device(CARDS[0])], sight, **more)
-    return [f"{finding.status}: {finding.problem}" for finding in found]
+def verdicts(probed, candidates=None, **more):
+    found = probe.judge("gpu_t4", candidates or [device(CARDS[0])], probed, **more)
+    return [f"{finding.level}: {finding}" for finding in found]
 
 
 @pytest.mark.parametrize(
@@ -37,23 +38,23 @@ def verdicts(sight, candidates=None, **more):
     ],
 )
 def test_a_container_with_less_or_more_than_it_reserved_fails(nodes, denied, words):
-    (verdict,) = verdicts(Sight(nodes, denied, None))
+    (verdict,) = verdicts(Probed(nodes, denied, None))
     assert verdict.startswith("fail: gpu_t4: ") and words in verdict
 
 
 def test_an_image_without_python_passes_and_says_that_cuda_was_not_checked():
-    passed, unchecked = verdicts(Sight([*CONTROL, "/dev/nvidia0"], [], None))
+    passed, unchecked = verdicts(Probed([*CONTROL, "/dev/nvidia0"], [], None))
     assert passed == "ok: gpu_t4: the container got /dev/nvidia0 (Tesla T4) alone"
     assert unchecked.startswith("skip: ") and "python:3-slim" in unchecked
 
 
 def test_a_share_by_size_may_land_on_any_of_its_cards():
-    assert verdicts(Sight([*CONTROL, "/dev/nvidia1"], [], None), list(map(device, CARDS)))[0].startswith("ok")
+    assert verdicts(Probed([*CONTROL, "/dev/nvidia1"], [], None), list(map(device, CARDS)))[0].startswith("ok")
 
 
 @pytest.mark.parametrize(("node", "is_jetson"), [("/dev/dxg", False), ("/dev/nvhost-gpu", True)])
 def test_wsl_and_jetsons_need_no_control_nodes(node, is_jetson):
-    assert verdicts(Sight([node], [], None), [device(CARDS[0], minor=None)], is_jetson=is_jetson)[0].startswith("ok")
+    assert verdicts(Probed([node], [], None), [device(CARDS[0], minor=None)], is_jetson=is_jetson)[0].startswith("ok")
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in libcuda needs a C compiler")
@@ -66,6 +67,11 @@ def test_wsl_and_jetsons_need_no_control_nodes(node, is_jetson):
         (["nvidia0", "nvidia1"], "", "fail: Tesla T4: CUDA sees 2 GPUs"),
         (["nvidia0"], "cuMemAlloc_v2", "fail: Tesla T4: cuMemAlloc_v2 failed with CUDA_ERROR_OUT_OF_MEMORY"),
         (["nvidia0"], "corrupt", "fail: Tesla T4: cuMemcpyDtoH_v2 failed with other bytes"),
+        (
+            ["nvidia0"],
+            "no fabric",
+            "fail: Tesla T4: cuInit failed with CUDA_ERROR_SYSTEM_NOT_READY; install nvidia-fab",
+        ),
         (["nvidia0"], "crash", "fail: Tesla T4: the CUDA trial crashed"),
         (["nvidia0"], "no library", "fail: Tesla T4: libcuda.so.1 does not load"),
     ],
@@ -82,5 +88,5 @@ def test_the_cuda_trial(tmp_path, cuda_sees, fault, expected):
     }
     command = [sys.executable, "-S", "-c", Path(cuda_trial.__file__).read_text()]
     printed = subprocess.run(command, env=env, capture_output=True, text=True).stdout
-    sight = probe.read_sight(f"nodes {' '.join(CONTROL)} /dev/nvidia0\ncuda {printed}")
-    assert verdicts(sight)[1].startswith(expected)
+    probed = probe.read_output(f"nodes {' '.join(CONTROL)} /dev/nvidia0\ncuda {printed}")
+    assert verdicts(probed)[1].startswith(expected)

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.engine import client
-from swarmhook.runtime.errors import SwarmhookError
 
 from ..support import api
 

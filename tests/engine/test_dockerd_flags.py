@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from swarmhook.engine import address, dockerd_flags, systemd, unit_files
-from swarmhook.runtime import paths
+from swarmhook.base import paths, processes
+from swarmhook.engine import dockerd, systemd
 
 from ..support.dockerd import running_dockerd
 
@@ -18,7 +18,7 @@ LABEL_DROP_IN = "[Service]\nEnvironment='DOCKER_OPTS=--label a=b'\n"
 
 
 def load(machine):
-    return dockerd_flags.load(str(machine.root))
+    return dockerd.load(str(machine.root))
 
 
 @pytest.mark.parametrize(
@@ -70,21 +70,21 @@ def test_files_that_only_systemd_knows_of_are_read(machine):
     machine.write("/opt/engine.service", STOCK)
     machine.write("/opt/site.conf", LABEL_DROP_IN)
     named = str(machine.path("/opt/engine.service")), (str(machine.path("/opt/site.conf")),)
-    assert [word.text for word in unit_files.load(str(machine.root), *named).command][-2:] == ["--label", "a=b"]
+    assert [word.text for word in systemd.load(str(machine.root), *named).command][-2:] == ["--label", "a=b"]
 
 
 def test_a_systemctl_that_hangs_counts_as_no_answer(machine, monkeypatch):
     machine.install("systemctl", "#!/bin/sh\nexec sleep 600\n")
     monkeypatch.setenv("PATH", machine.env["PATH"])
     done = systemd.systemctl("show", seconds=0.1)
-    assert (done.returncode, done.stdout) == (1, "")
+    assert (done.returncode, done.stdout) == (processes.NOT_RUN, "")
 
 
 def test_flags_that_a_wrapper_adds_are_taken_from_the_process(machine):
     machine.write(UNIT, "[Service]\nExecStart=/usr/local/bin/start-engine\n")
     with running_dockerd(machine, "--label", "a=b"):
         (clash,) = load(machine).clashes({"labels": []})
-    assert "running dockerd" in dockerd_flags.clash_problem(clash, "daemon.json").message
+    assert "running dockerd" in dockerd.clash_problem(clash, "daemon.json").message
 
 
 def test_the_process_is_believed_until_the_unit_is_edited(machine):
@@ -95,7 +95,7 @@ def test_the_process_is_believed_until_the_unit_is_edited(machine):
         assert load(machine).values("labels") == ["a=b"]
         os.utime(machine.path(UNIT), (time.time() + 5,) * 2)
         assert load(machine).values("labels") == []
-        assert dockerd_flags.current(str(machine.root)).values("labels") == ["a=b"]
+        assert dockerd.current(str(machine.root)).values("labels") == ["a=b"]
 
 
 @pytest.mark.parametrize("named_in", ["daemon.json", "unit"])
@@ -105,38 +105,38 @@ def test_a_daemon_with_its_own_pid_file_is_seen_to_run(machine, named_in):
     else:
         machine.write(paths.DAEMON_JSON, '{"pidfile": "/run/engine.pid"}')
     with running_dockerd(machine, pid_file="/run/engine.pid") as pid:
-        assert dockerd_flags.running_pid(str(machine.root)) == pid
-    assert dockerd_flags.running_pid(str(machine.root)) is None
+        assert dockerd.current(str(machine.root)).process.pid == pid
+    assert dockerd.current(str(machine.root)).process is None
 
 
 def test_a_pid_file_from_before_a_reboot_does_not_make_another_process_docker(machine):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
-        machine.write(dockerd_flags.PID_FILE, str(other.pid))
-        os.utime(machine.path(dockerd_flags.PID_FILE), (1, 1))
-        assert dockerd_flags.running_pid(str(machine.root)) is None
+        machine.write(dockerd.PID_FILE, str(other.pid))
+        os.utime(machine.path(dockerd.PID_FILE), (1, 1))
+        assert dockerd.current(str(machine.root)).process is None
 
 
 def test_resources_come_from_flags_and_from_the_file_that_they_name(machine):
     watched = []
     machine.write("/etc/other.json", '{"node-generic-resources": ["ssd=1"]}')
     with running_dockerd(machine, "--config-file=/etc/other.json", "--node-generic-resource", "gpu=2"):
-        assert dockerd_flags.advertised_resources(str(machine.root), watched.extend) == ["gpu=2", "ssd=1"]
+        assert dockerd.advertised_resources(str(machine.root), watched.extend) == ["gpu=2", "ssd=1"]
         machine.write("/etc/other.json", "{")
-        assert dockerd_flags.advertised_resources(str(machine.root)) == ["gpu=2"]
-    assert watched == [str(machine.path(path)) for path in (dockerd_flags.PID_FILE, "/etc/other.json")]
+        assert dockerd.advertised_resources(str(machine.root)) == ["gpu=2"]
+    assert watched == [str(machine.path(path)) for path in (dockerd.PID_FILE, "/etc/other.json")]
 
 
 @pytest.mark.parametrize(
     ("hosts", "socket"),
     [
         (["tcp://192.0.2.1:2376", "unix:///run/other.sock"], "/run/other.sock"),
-        (["unix:///run/not-started-yet.sock"], address.SYSTEM_SOCKET),
-        (["unix://"], address.SYSTEM_SOCKET),
-        ("nonsense", address.SYSTEM_SOCKET),
+        (["unix:///run/not-started-yet.sock"], dockerd.SYSTEM_SOCKET),
+        (["unix://"], dockerd.SYSTEM_SOCKET),
+        ("nonsense", dockerd.SYSTEM_SOCKET),
     ],
 )
 def test_the_socket_that_daemon_json_names_is_used(machine, hosts, socket):
     machine.write("/run/other.sock", "")
-    machine.write(address.SYSTEM_SOCKET, "")
+    machine.write(dockerd.SYSTEM_SOCKET, "")
     machine.write(paths.DAEMON_JSON, json.dumps({"hosts": hosts}))
-    assert address.of_local_daemon(str(machine.root)) == f"unix://{machine.root}{socket}"
+    assert dockerd.of_local_daemon(str(machine.root)) == f"unix://{machine.root}{socket}"

@@ -6,7 +6,7 @@ import pytest
 
 from swarmhook.engine import pending
 from swarmhook.engine.daemon_json import DaemonJson
-from swarmhook.engine.dockerd_flags import Flag, Startup
+from swarmhook.engine.dockerd import Flag, Startup
 
 from ..support import api
 

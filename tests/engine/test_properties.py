@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swarmhook.engine import dockerd_flags
+from swarmhook.engine import dockerd
 from swarmhook.engine.daemon_json import DaemonJson
 
 from ..support.strategies import JSON, TEXT, damaged
@@ -25,4 +25,4 @@ def test_any_unit_file_gives_flags(tmp_path_factory, text):
     root = tmp_path_factory.getbasetemp() / "unit"
     (root / "etc/systemd/system").mkdir(parents=True, exist_ok=True)
     (root / "etc/systemd/system/docker.service").write_text(text, encoding="utf-8")
-    assert all(flag.name.startswith("-") for flag in dockerd_flags.load(str(root)).flags)
+    assert all(flag.name.startswith("-") for flag in dockerd.load(str(root)).flags)

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.formats import cdi_format
-from swarmhook.runtime.errors import SwarmhookError
 
 
 def parse(*devices, **fields):
@@ -40,3 +40,9 @@ def test_a_bad_value_is_not_also_called_missing():
 )
 def test_a_device_node_keeps_its_type_and_numbers(given, kept):
     assert parse(device("0", **given)).devices["0"]["deviceNodes"] == [{"path": "/dev/nvidia0", **kept}]
+
+
+@pytest.mark.parametrize("source", ["", "kind: nvidia.com/gpu\n", "level=error msg=failed\n"])
+def test_what_a_failed_generation_leaves_is_said_to_be_no_spec(source):
+    with pytest.raises(SwarmhookError, match=r"nvidia\.yaml is not a CDI spec, since it has no cdiVersion; make it"):
+        cdi_format.parse(source, "nvidia.yaml")

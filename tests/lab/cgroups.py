@@ -27,7 +27,7 @@ def hierarchies():
 
 
 class Cgroups:
-    def __init__(self, name, version):
+    def __init__(self, name, version, real_devices):
         wanted = {key: parent for key, parent in hierarchies().items() if version == 1 or key == UNIFIED}
         self._folders = {key: parent / name for key, parent in wanted.items()}
         for key, folder in self._folders.items():
@@ -37,7 +37,7 @@ class Cgroups:
                     (folder / setting).write_text((folder.parent / setting).read_text())
         # This holds for everything below, privileged containers too: no disk, memory or console of the machine.
         simulated = [(major, device_filter.ANY) for major in MAJORS]
-        device_filter.allow_only(self._folders[UNIFIED], [*device_filter.HARMLESS, *simulated])
+        device_filter.allow_only(self._folders[UNIFIED], [*device_filter.HARMLESS, *simulated, *real_devices])
 
     def at_the_top(self, *words):
         """The same command, run in these cgroups."""

@@ -7,11 +7,11 @@ import sys
 
 from ruamel.yaml import YAML
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from ..support.machine import NVIDIA_HOOK, NVIDIA_RUNTIME, REPOSITORY, SCRIPTS
-from . import driver, images
+from . import driver, images, supplies
 from .sandbox import Sandbox, wait_for
 
 CDI_SPEC = "/run/cdi/nvidia.yaml"
@@ -60,8 +60,8 @@ def _write_command(path, content):
 
 
 class Host(Sandbox):
-    def __init__(self, name, folder, cgroup_version=2):
-        super().__init__(name, folder, cgroup_version)
+    def __init__(self, name, folder, cgroup_version=2, engine=supplies.CURRENT):
+        super().__init__(name, folder, cgroup_version, engine)
         self.cards = []
 
     def boot(self):
@@ -106,8 +106,9 @@ class Host(Sandbox):
         self.run("bash -e", "\n".join(script))
 
     def remove_driver(self):
-        """Make it a machine that never had a GPU."""
+        """Make it a machine that never had a GPU, even if the one that runs the lab has a card."""
         self.plug([])
+        self.run("[ ! -d /sys/bus/pci/devices ] || mount -t tmpfs tmpfs /sys/bus/pci/devices")
         libraries = " ".join(f"{driver.LIBRARY_FOLDER}/{name}.so*" for name in driver.LIBRARIES)
         self.run(f"rm -rf /dev/nvidia* /etc/lab/load-driver {GPU_TABLE} {libraries}")
 
@@ -123,7 +124,9 @@ class Host(Sandbox):
         self.write(CDI_SPEC, _as_yaml(spec))
 
     def install_swarmhook(self):
+        """With the monitor masked, since dozens of them would starve the tests. `monitors.turn_on` undoes that."""
         self.run(f"ln -sf {shlex.quote(str(SCRIPTS))}/swarmhook* /usr/bin/")
+        self.run("ln -sf /dev/null /etc/systemd/system/swarmhook-monitor.service")
 
     def install_toolkit(self):
         runtime, hook = f"/usr/bin/{NVIDIA_RUNTIME}", f"/usr/bin/{NVIDIA_HOOK}"

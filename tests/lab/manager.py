@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import docker
 
-from swarmhook.swarm import relay, reports, state
+from swarmhook.node import reports
+from swarmhook.swarm import relay, state
 
 from .host import wait_for
 

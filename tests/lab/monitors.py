@@ -2,8 +2,9 @@
 
 import json
 import os
+import shlex
 
-from swarmhook.swarm import reports
+from swarmhook.node import reports
 
 from ..support.machine import REPOSITORY
 from .host import wait_for
@@ -15,7 +16,8 @@ INTERVAL = int(os.environ.get("SWARMHOOK_LAB_MONITOR_INTERVAL", 3))
 
 
 def turn_on(node, options=""):
-    node.write(f"/etc/systemd/system/{UNIT}.service", (REPOSITORY / f"packaging/{UNIT}.service").read_text())
+    shipped = REPOSITORY / f"swarmhook/configure/unit_files/{UNIT}.service"
+    node.run(f"cp --remove-destination {shlex.quote(str(shipped))} /etc/systemd/system/")
     node.write(f"/etc/default/{UNIT}", f"OPTIONS=--kernel-log {KERNEL_LOG} --interval {INTERVAL} {options}\n")
     # The stand-in toolkit records its calls, even those that only ask its version.
     node.write(f"/etc/systemd/system/{UNIT}.service.d/lab.conf", "[Service]\nReadWritePaths=-/run/toolkit.calls\n")

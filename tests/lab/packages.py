@@ -1,4 +1,4 @@
-"""Debian packages for lab nodes: that of the checkout, and that of the first release. Each is built once."""
+"""Debian packages for lab nodes: that of the checkout, and those of earlier releases. Each is built once."""
 
 import hashlib
 import shutil
@@ -8,8 +8,8 @@ import sys
 from ..support.cache import cached
 from ..support.machine import REPOSITORY
 
-FIRST_RELEASE = "27e4745"
-_SOURCES = ("swarmhook", "packaging", "config", "docs", "Makefile", "pyproject.toml", "README.md")
+RELEASES = {"0.1.0": "27e4745", "0.2.0": "e687c1f"}
+_SOURCES = ("swarmhook", "packaging", "config", "docs", "Makefile", "pyproject.toml", "README.md", "CHANGELOG.md")
 
 
 def build(*command, cwd):
@@ -44,14 +44,14 @@ def of_the_checkout():
     return _package(f"deb-{digest.hexdigest()[:12]}", copy_source)
 
 
-def history_has_the_first_release():
-    command = ["git", "cat-file", "-e", f"{FIRST_RELEASE}^{{commit}}"]
+def history_has(commit):
+    command = ["git", "cat-file", "-e", f"{commit}^{{commit}}"]
     return subprocess.run(command, cwd=REPOSITORY, capture_output=True).returncode == 0
 
 
-def of_the_first_release():
+def of_the_commit(commit):
     def export(folder):
-        build("git", "archive", "--output", folder / "source.tar", FIRST_RELEASE, cwd=REPOSITORY)
+        build("git", "archive", "--output", folder / "source.tar", commit, cwd=REPOSITORY)
         build("tar", "-xf", "source.tar", cwd=folder)
 
-    return _package(f"deb-{FIRST_RELEASE}", export)
+    return _package(f"deb-{commit}", export)

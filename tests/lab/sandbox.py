@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from ..support import gpus
@@ -31,6 +32,14 @@ _WITHOUT = ",".join(f"-{name}" for name in DROPPED_CAPABILITIES)
 # The keeper holds the network and the disk over a reboot. It is PID 1 above the node's own, and ends when its
 # stdin closes, so a node never outlives the tests, however they end.
 _KEEPER = 'mount -t tmpfs -o mode=755 disk "$0"; ip link set lo up; echo ready; exec cat'
+# A test may have frozen a daemon, and the first process of a container ignores SIGTERM.
+_STOP = """
+kill -CONT -1
+systemctl kill --signal KILL 'docker-*.scope' 'swarmhook-monitor.*'
+systemctl stop docker.socket docker.service
+"""
+_STOP_SECONDS = 15
+_POWER_OFF = signal.SIGRTMIN + 4
 
 
 def wait_for(probe, what, seconds=120):
@@ -49,8 +58,10 @@ def _child_of(pid):
 
 
 class Sandbox:
-    def __init__(self, name, folder, cgroup_version):
+    def __init__(self, name, folder, cgroup_version, engine):
         self.name, self.folder, self.cgroup_version = name, folder, cgroup_version
+        self._engine = engine
+        self.real_devices = []  # those of the machine that it may open from its next boot, by their numbers
         self.pid = None  # of its systemd, as the machine sees it
         (folder / "disk").mkdir(parents=True)
         self._keeper = subprocess.Popen(
@@ -65,7 +76,7 @@ class Sandbox:
 
     def power_on(self):
         """Returns as soon as commands can be run. Units may still be starting."""
-        programs, units = supplies.docker()
+        programs, units = supplies.docker(self._engine)
         settings = {
             "PATH": supplies.PATH,
             "NAME": self.name,
@@ -79,7 +90,7 @@ class Sandbox:
         enter = ["nsenter", "--target", self._keeper_pid, "--net", "--mount", "--pid"]
         leave = ["unshare", "--mount", "--pid", "--uts", "--ipc", "--cgroup", "--fork"]
         boot = ["bash", Path(__file__).with_name("boot.sh"), *sorted(supplies.VISIBLE)]
-        self._cgroups = Cgroups(f"{self.folder.parent.name}-{self.name}", self.cgroup_version)
+        self._cgroups = Cgroups(f"{self.folder.parent.name}-{self.name}", self.cgroup_version, self.real_devices)
         log = self.folder / "boot.log"
         with log.open("w") as output:
             command = self._cgroups.at_the_top(*enter, *leave, *boot)
@@ -107,7 +118,12 @@ class Sandbox:
         self.pid = self._cgroups = None
 
     def halt(self):
-        """Power it off for good."""
+        """For good, and in order: Docker and systemd take down what they made before the namespaces go."""
+        if self.pid and self._holder.poll() is None:
+            with suppress(subprocess.TimeoutExpired):
+                self.attempt(_STOP, seconds=_STOP_SECONDS)
+                os.kill(self.pid, _POWER_OFF)
+                self._holder.wait(_STOP_SECONDS)
         self.power_off()
         self._keeper.communicate()
 

@@ -2,12 +2,13 @@
 
 import argparse
 import random
+import re
 import sys
 import time
 from collections import Counter
 from itertools import chain
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from . import monitors, supplies
@@ -49,6 +50,8 @@ int main(int argc, char **argv) {
 """
 FAULTS = ("lost", "recovery 1", "remap_failed")
 REJECTED = "no longer meets constraints"
+MOUNT = "--mount type=bind,src=/var/witness,dst=/witness"
+BACKLOG = 5  # of jobs that swarm never restarts
 
 
 class Day:
@@ -66,17 +69,18 @@ class Day:
         self.replicas = {name: most for name, (_, most) in SERVICES.items()}
         for name, (kind, most) in SERVICES.items():
             command = f"/witness/witness {SLOTS if kind == 'gpu_l4' else 1} {3 if name == 'flaky' else 86400}"
-            options = (
-                f"--replicas {most} --mount type=bind,src=/run/witness,dst=/witness --update-failure-action continue"
-            )
+            options = f"--replicas {most} {MOUNT} --update-failure-action continue"
             self.swarm.service(name, f"{kind}=1", options=options, command=command)
+        self.jobs, self.refused_jobs = [], set()
+        self.queued = []
+        self.recounts = 0
 
     def _prepare(self, node):
         node.install_swarmhook()
         node.install_toolkit()
         sharing = f"--share gpu_l4={SLOTS}" if node.name != "a" else ""
-        node.run(f"swarmhook configure {sharing} {'--counts' if self.counts else ''}")
-        node.run("mkdir /run/witness && cc -static -x c -o /run/witness/witness -", WITNESS)
+        node.run(f"swarmhook configure {sharing} {'' if self.counts else '--no-counts'}")
+        node.run("mkdir /var/witness && cc -static -x c -o /var/witness/witness -", WITNESS)
 
     def _any_card(self):
         node = self.random.choice(self.nodes)
@@ -91,6 +95,41 @@ class Day:
         self.replicas[name] = self.random.randint(0, SERVICES[name][1])
         command = f"docker service scale -d {name}={self.replicas[name]}"
         wait_for(lambda: self.swarm.manager.attempt(command).returncode == 0, "a leader to take the change")
+
+    def _job_tasks(self):
+        listing = "docker service ps --no-trunc --format '{{.Name}} {{.CurrentState}} {{.Error}}'"
+        return self.swarm.manager.attempt(f"{listing} {' '.join(self.jobs)}").stdout.splitlines()
+
+    def submit_jobs(self):
+        """They compete with the services for the T4s, so most of them wait."""
+        wait_for(self._leader, "a leader")
+        for _ in range(BACKLOG - sum(" Pending " in task for task in self._job_tasks())):
+            self.jobs.append(f"job{len(self.jobs)}")
+            options = f"--restart-condition none {MOUNT}"
+            self.swarm.service(self.jobs[-1], "gpu_t4=1", options=options, command="/witness/witness 1 5")
+
+    def queue_jobs(self):
+        for priority in ("low", "normal", "normal"):
+            name = f"queued{len(self.queued)}"
+            flags = f"--name {name} --kind gpu_t4 --priority {priority} --stop-timeout 0 -v /var/witness:/witness"
+            script = f"/witness/witness 1 2; echo {name} >>/witness/finished"
+            if self.swarm.manager.attempt(f"swarmhook job run -d {flags} cuda sh -c '{script}'").returncode == 0:
+                self.queued.append(name)
+
+    def _finish_the_queue(self):
+        """Each job has run to its end, or has been through more than it is promised to outlast."""
+        manager = self.swarm.manager
+        manager.run("docker service scale -d train=0 flaky=0")
+
+        def jobs():
+            return manager.report("job ls")["jobs"]
+
+        wait_for(lambda: all(job["exit_status"] is not None for job in jobs()), "the queue to empty", seconds=300)
+        finished = {name for node in self.nodes for name in node.attempt("cat /var/witness/finished").stdout.split()}
+        assert {job["name"] for job in jobs()} >= set(self.queued)
+        for job in jobs():
+            was_killed = job["exit_status"] == 137  # by kill_a_task, which is a failure of its own
+            assert (job["state"] == "done" and job["name"] in finished) or was_killed or job["requeued"] == 3, job
 
     def update(self):
         name = self.random.choice(list(SERVICES))
@@ -120,15 +159,36 @@ class Day:
 
     def cordon_a_card(self):
         node, index = self._any_card()
-        node.attempt(f"swarmhook cordon {index} {self.random.choice(['', '--evict'])}")  # the settings may be broken
+        eviction = self.random.choice(["", "--evict --timeout 1"])
+        node.attempt(f"swarmhook cordon {index} {eviction}")  # the settings may be broken
 
     def mend_the_cards(self):
         def mend(node):
+            if node.cards != CARDS[node.name]:
+                node.plug(CARDS[node.name])
             node.set_facts()
             for index in range(len(node.cards)):
                 node.attempt(f"swarmhook uncordon {index}")
 
         on_each(self.nodes, mend)
+
+    def reboot_with_a_card_gone(self):
+        node = self.random.choice(self.nodes[1:])
+        node.plug(CARDS[node.name][1:])
+        node.reboot()
+        self.swarm.wait_until_ready()
+
+    def change_a_kind(self):
+        """First as an operator in a hurry would, and then as configure advises."""
+        self.mend_the_settings()
+        self.mend_the_cards()
+        node = self.nodes[1]
+        node.attempt("swarmhook configure --kind 0=gpu_prod --restart")
+        self.swarm.wait_until_ready()
+        for kind in ("gpu_prod", "gpu_t4"):
+            with self.swarm.drained(node):
+                node.run("systemctl reset-failed docker.service")  # the unit allows three starts a minute
+                node.run(f"swarmhook configure --kind 0={kind} --restart")
 
     def break_the_settings(self):
         self.random.choice(self.nodes).write(paths.CONFIG, "swarm-resources = [unfinished\n")
@@ -139,7 +199,7 @@ class Day:
 
     def check(self):
         for node in self.nodes:
-            mistakes = node.attempt("ls /run/witness | grep -E 'overlap|wrong'").stdout
+            mistakes = node.attempt("ls /var/witness | grep -E 'overlap|wrong'").stdout
             assert not mistakes, f"GPUs went wrong on {node.name}"
             assert node.attempt(f"cat {paths.TRACEBACKS}").stdout == ""
         # With UUIDs, swarm's own double bookings get tasks rejected, and only counts end that.
@@ -147,14 +207,19 @@ class Day:
             listing = "docker service ps --no-trunc --format '{{.Name}} {{.Node}} {{.Error}}'"
             tasks = self.swarm.manager.attempt(f"{listing} {' '.join(SERVICES)}").stdout
             assert REJECTED not in tasks, tasks
+            self.swarm.wait_until_ready()  # which compares swarm's totals with each node's
+            refused = {task.split()[0] for task in self._job_tasks() if "swarmhook: " in task or REJECTED in task}
+            assert len(refused - self.refused_jobs) <= 1, self._job_tasks()
+            self.refused_jobs |= refused
 
     def live(self, seconds):
         """Every kind of event happens at least once, however short the day."""
         deck = [self.scale, self.update] * 3 + [self.kill_a_task, self.kill_a_daemon, self.change_the_leader]
-        deck += [self.break_the_settings, self.mend_the_settings]
+        deck += [self.break_the_settings, self.mend_the_settings, self.queue_jobs, self.queue_jobs]
         deck += [self.kill_a_monitor, self.fail_a_card, self.cordon_a_card, self.mend_the_cards]
         if self.counts:
-            deck += [self.update_a_node] * 3
+            deck += [self.update_a_node, self.submit_jobs] * 3 + [self.change_a_kind, self.reboot_with_a_card_gone]
+            self.submit_jobs()
         happened, deadline = Counter(), time.monotonic() + seconds
         while not happened or time.monotonic() < deadline:
             for event in self.random.sample(deck, len(deck)):
@@ -167,23 +232,42 @@ class Day:
     def _tasks_on(self, node):
         return {name: node.containers(name) for name in SERVICES}
 
+    def _have_swarm_count_again(self, service):
+        """With UUIDs, a new leader can lose count of a free GPU for good. This is the cure that explain gives."""
+        advice = " ".join(self.swarm.manager.report(f"explain {service}")["advice"])
+        if command := re.search(r"count again: '([^']+)'", advice):
+            self.swarm.manager.run(command[1])
+            self.recounts += 1
+
     def _has_converged(self):
         tasks = on_each(self.nodes, self._tasks_on)
         running = {name: sum(len(of_node[name]) for of_node in tasks) for name in SERVICES}
+        for name in SERVICES:
+            if running[name] < self.replicas[name] and not self.counts:
+                self._have_swarm_count_again(name)
         if running != self.replicas or monitors.placeholders(self.swarm.manager):
             return False
         leased = [sorted(holder["container"] for holder in node.holders()) for node in self.nodes]
         return leased == [sorted(chain(*of_node.values())) for of_node in tasks]
 
     def settle(self):
+        if self.jobs:
+            self.swarm.manager.run(f"docker service rm {' '.join(self.jobs)}")
+            self.jobs = []
         self.mend_the_settings()
-        for node in self.nodes:
-            node.run("touch /run/witness/calm")
         # A monitor that read a fault just before it was mended can record it just after.
         self.mend_the_cards()
         on_each(self.nodes, lambda node: monitors.wait_for_passes(node, 1))
         self.mend_the_cards()
-        wait_for(self._has_converged, "every service to converge, with one lease to a task", seconds=300)
+        self._finish_the_queue()
+        for node in self.nodes:
+            node.run("touch /var/witness/calm")
+        self.swarm.manager.run(f"docker service scale -d train={self.replicas['train']} flaky={self.replicas['flaky']}")
+        try:
+            wait_for(self._has_converged, "every service to converge, with one lease to a task", seconds=300)
+        except TimeoutError as error:
+            seen = f"docker service ls; docker service ps --no-trunc {' '.join(SERVICES)}; swarmhook status --all"
+            raise AssertionError(f"wanted {self.replicas}\n{self.swarm.manager.attempt(seen).stdout}") from error
         self.check()
         self.swarm.manager.run(f"docker service rm {' '.join(SERVICES)}")
         wait_for(lambda: not any(node.holders() for node in self.nodes), "the last lease to end")
@@ -194,6 +278,7 @@ def soak(seconds, seed, counts):
         day = Day(nodes, seed, counts)
         happened = day.live(seconds)
         day.settle()
+        happened["swarm was made to count again"] = day.recounts
         return happened + Counter(f"logged as {event['event']}" for node in nodes for event in node.events())
 
 
@@ -201,7 +286,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--seconds", type=int, required=True)
     parser.add_argument("--seed", type=int, required=True)
-    parser.add_argument("--counts", action="store_true")
+    parser.add_argument("--no-counts", dest="counts", action="store_false")
     if reason := supplies.missing():
         sys.exit(reason)
     for what, times in sorted(soak(**vars(parser.parse_args())).items()):

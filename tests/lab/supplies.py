@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ..support import debian
 from ..support.cache import CACHE, cached
 from ..support.machine import REPOSITORY
 from . import cgroups
@@ -23,35 +24,24 @@ VISIBLE = {
 
 _PROGRAMS = ("busybox", "cc", "dbus-daemon", "ip", "iptables", "nsenter", "pgrep", "runc", "setpriv", "systemctl")
 _DOCKER_PROGRAMS = ("docker", "dockerd", "containerd", "containerd-shim-runc-v2")
-# Debian 12's own dockerd, 20.10, rejects running GPU tasks. Debian 13's runs on Debian 12, though its runc does not.
-_DOWNLOAD = """
-mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
-test -n "$mirror" || { echo "apt has no Debian mirror" >&2; exit 1; }
-mkdir -p programs units apt/lists/partial
-cd apt
-echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >trixie.list
-private="-qq -oDir::Etc::sourcelist=$PWD/trixie.list -oDir::Etc::sourceparts=/dev/null -oDir::State::Lists=$PWD/lists"
-private="$private -oDir::Cache=$PWD -oAPT::Sandbox::User=root"
-apt-get $private update
-apt-get $private download docker.io docker-cli docker-compose containerd
-for package in *.deb; do dpkg -x "$package" .; done
-cp -L usr/libexec/docker/cli-plugins/* usr/sbin/* ../programs
-cp -Ln usr/bin/* ../programs || true
-mv usr/lib/systemd/system/* ../units
-cd .. && rm -rf apt
-"""
+# Debian 12's own dockerd, 20.10, rejects running GPU tasks. Later releases' run on it, though their runc does not.
+CURRENT, OLDER = "forky", "trixie"  # Docker 28 with containerd 2, and Docker 26.1 with containerd 1.7
+_PACKAGES = ("docker.io", "docker-cli", "docker-compose", "containerd")
 
 
-def _download(folder):
-    subprocess.run(["sh", "-ec", _DOWNLOAD], cwd=folder, capture_output=True, text=True, check=True)
-
-
-def docker():
+def docker(release=CURRENT):
     """The folder of Docker's programs, and the folder of their units."""
     if named := os.environ.get(DOCKER_VARIABLE):
         return Path(named).resolve(), Path(__file__).with_name("units")
-    packages = cached("docker-from-debian-13", _download)
-    return packages / "programs", packages / "units"
+    unpacked = debian.unpacked(f"{release} main", *_PACKAGES)
+
+    def gather(folder):
+        for place in ("usr/libexec/docker/cli-plugins", "usr/sbin", "usr/bin"):
+            for program in (unpacked / place).glob("*"):
+                if program.exists() and not (folder / program.name).exists():  # docker-init's link dangles
+                    os.link(program.resolve(), folder / program.name)
+
+    return cached(f"{release}-programs", gather), unpacked / "usr/lib/systemd/system"
 
 
 def has_cgroup_v1():

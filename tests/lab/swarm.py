@@ -8,9 +8,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from . import supplies
 from .host import Host, wait_for
 
 _NETWORK = "10.77.0"
+# Swarm's ingress network would make a VXLAN device in the machine's kernel for each node, and no test needs it.
+# While a local network has its name, Docker cannot set it up.
+_INIT = f"""
+set -e
+local=$(docker network create ingress)
+docker swarm init --advertise-addr {_NETWORK}.1 --dispatcher-heartbeat 3s
+ingress() {{ docker network ls --quiet --filter scope=swarm --filter name=ingress; }}
+until [ -n "$(ingress)" ]; do sleep 0.1; done
+echo y | docker network rm $(ingress)
+until [ -z "$(ingress)" ]; do sleep 0.1; done
+docker network rm $local
+"""
 
 
 def on_each(nodes, action):
@@ -20,15 +33,15 @@ def on_each(nodes, action):
 
 
 @contextmanager
-def hosts(cgroup_v1=False, **cards_by_name):
+def hosts(cgroup_v1=False, engine=supplies.CURRENT, **cards_by_name):
     """Nodes with GPUs and a CDI spec. Nothing is installed or running on them."""
     with ExitStack() as cleanup:
         folder = Path(tempfile.mkdtemp(prefix="swarmhook-lab-"))
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         nodes = []
+        cleanup.callback(on_each, nodes, Host.halt)
         for name in cards_by_name:
-            nodes.append(Host(name, folder / name, cgroup_version=1 if cgroup_v1 else 2))
-            cleanup.callback(nodes[-1].halt)
+            nodes.append(Host(name, folder / name, 1 if cgroup_v1 else 2, engine))
         on_each(nodes, Host.boot)
         on_each(nodes, lambda node: node.plug(cards_by_name[node.name]))
         first = nodes[0]
@@ -48,7 +61,7 @@ class Swarm:
     def __init__(self, nodes, managers=1):
         self.nodes, self.managers, self.manager = nodes, nodes[:managers], nodes[0]
         on_each(nodes, Host.start_docker)
-        self.manager.run(f"docker swarm init --advertise-addr {_NETWORK}.1 --dispatcher-heartbeat 3s")
+        self.manager.run(_INIT)
         for node in nodes[1:]:
             token = self.manager.run(f"docker swarm join-token -q {'manager' if node in self.managers else 'worker'}")
             address = f"{_NETWORK}.{nodes.index(node) + 1}"
@@ -72,10 +85,25 @@ class Swarm:
         node.restart_docker()
         self.wait_until_ready()
 
+    @contextmanager
+    def drained(self, node):
+        def make(availability):
+            command = f"docker node update --availability {availability} {node.name}"
+            wait_for(lambda: self.manager.attempt(command).returncode == 0, "a leader to take the change")
+
+        make("drain")
+        wait_for(lambda: not node.run("docker ps -q -f label=com.docker.swarm.task.id"), "the tasks to leave")
+        yield
+        self.wait_until_ready()
+        make("active")
+
     def service(self, name, *resources, image="cuda", options="", command="sleep 3600"):
         reservations = " ".join(f"--generic-resource {resource}" for resource in resources)
         usual = "--detach --no-resolve-image --stop-grace-period 1ms --restart-delay 1s"
         self.manager.run(f"docker service create --name {name} {usual} {reservations} {options} {image} {command}")
+
+    def remove_users_services(self):
+        self.manager.run("docker service ls --format '{{.Name}}' | grep -v ^swarmhook- | xargs -r docker service rm")
 
     def error_of(self, service, containing=""):
         command = f"docker service ps --no-trunc --format '{{{{.Error}}}}' {service}"

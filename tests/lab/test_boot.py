@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from . import driver
@@ -73,19 +73,16 @@ def test_a_service_keeps_its_gpu_over_a_daemon_reload_and_returns_on_a_swapped_c
     assert b.gpus_of(task) == [T4.node]
     assert b.openable_in(task) == {T4.node, *driver.CONTROL_NODES}
 
-    b.run(f"systemctl enable {REFRESH}")
     new_card = gpus.t4(2, "new")
     b.plug([new_card, L4])
     b.reboot()
     assert property_of(b, REFRESH, "Result") == "success"
     task = b.wait_for_task("t4")
-    assert b.env_of(task)["DOCKER_RESOURCE_GPU_T4"] == new_card.uuid
     assert b.gpus_of(task) == [new_card.node]
     assert b.openable_in(task) == {new_card.node, *driver.CONTROL_NODES}
 
 
 def test_a_boot_unit_that_fails_or_hangs_changes_nothing_and_docker_starts(node):
-    node.run(f"systemctl enable {REFRESH}")
     before = json.loads(node.read(paths.DAEMON_JSON))
 
     def result_of_a_boot():
@@ -118,9 +115,9 @@ def test_docker_and_the_boot_unit_start_after_nvidias_spec_with_no_cycle(node, a
         for unit in later_units:
             assert 0 < spec_written <= int(property_of(node, unit, "ExecMainStartTimestampMonotonic")), unit
 
-    check_a_boot("docker.service")
-    node.run(f"systemctl enable {REFRESH}")
     check_a_boot("docker.service", REFRESH)
+    node.run("swarmhook configure --no-monitor")
+    check_a_boot("docker.service")
     assert node.gpus_of_run("-e DOCKER_RESOURCE_GPU_T4=1 cuda") == [T4.node]
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from ..support import gpus
+from .host import wait_for
 
 A, B, RTX4090 = gpus.t4(0), gpus.t4(1), gpus.card("NVIDIA GeForce RTX 4090", 24564, 2)
 
@@ -32,7 +33,7 @@ def test_with_counts_a_swapped_card_and_an_exclusion_need_no_restart(cluster):
     assert node.report("configure --restart")["docker"] == "nothing"
 
     said = node.attempt("swarmhook configure --exclude 0").stderr
-    assert "with no restart" in said and "Docker can keep running" in said and "--restart" not in said
+    assert "with no restart" in said and "--restart" not in said
     cluster.service("infer", "small=1")
     assert node.gpus_of(node.wait_for_task("infer")) == [replacement.node]
     assert started_at(node) == before
@@ -51,14 +52,18 @@ def test_slots_of_a_size_fill_mixed_cards(cluster, form):
     given = [card for container in node.wait_for_tasks("small", 5) for card in node.gpus_of(container)]
     assert sorted(given) == [A.node] * 2 + [RTX4090.node] * 3
     assert "insufficient resources" in cluster.error_of("small")
-    assert "add --restart" in node.attempt("swarmhook configure --share 3GB").stderr
+
+    node.run("swarmhook configure --share 3GB")  # the slots keep their size until Docker restarts
+    node.run("docker service scale --detach small=1")
+    wait_for(lambda: len(node.containers("small")) == 1, "the other tasks to end")
+    assert "SWARMHOOK_GPU_MEMORY_MIB=6144" in node.run("docker run --rm -e DOCKER_RESOURCE_GPU_6GB=1 cuda env")
 
 
 def test_a_declared_node_is_put_back_and_says_what_that_takes(cluster):
     node = declare(cluster, "--counts")
     check = "swarmhook configure --exact --counts --check --fail-if-pending"
     node.run(check)
-    node.run("swarmhook configure --unreserved deny")
+    node.run("swarmhook configure --unreserved allow")
     assert node.attempt(check).returncode == 1
     assert node.report("configure --exact --counts")["docker_needs"] == "nothing"
 

@@ -2,7 +2,7 @@
 
 import json
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from .host import wait_for
@@ -25,7 +25,7 @@ def test_a_node_set_up_from_a_blog_post_is_adopted_and_then_moved_to_model_kinds
     a.write(paths.CONFIG, 'swarm-resource = "DOCKER_RESOURCE_GPU"\n')
     swarm = Swarm([a])
 
-    assert a.report("configure")["restart_needed"]
+    assert a.report("configure --no-counts")["restart_needed"]
     assert a.report("configure")["restart_needed"]  # though the files are right by now
     assert docker_starts(a) == 1
     assert a.report("configure --restart")["docker"] == "restart"
@@ -59,7 +59,7 @@ def test_resources_that_stop_dockerd_are_repaired(lab):
     (a,) = lab.nodes(None, a=[T4, L4])
     a.edit_daemon_json(node_generic_resources=["NVIDIA-GPU=1", "NVIDIA-GPU=2"])
     assert a.attempt("systemctl start docker").returncode
-    assert "NVIDIA-GPU=2, which names no GPU" in a.attempt("swarmhook configure --restart").stderr
+    assert "NVIDIA-GPU=2, which names no GPU" in a.attempt("swarmhook configure --no-counts --restart").stderr
     offered = json.loads(a.run("docker info -f '{{json .GenericResources}}'"))
     assert {item["NamedResourceSpec"]["Value"] for item in offered} == {T4.uuid, L4.uuid}
 

@@ -4,11 +4,12 @@ import re
 
 import pytest
 
-from swarmhook.swarm import dangers, enforcer, placeholders
-from swarmhook.swarm.reports import Report, Supply
+from swarmhook.node.reports import Report, Supply
+from swarmhook.swarm import bookkeeping, placeholders
 
 from ..support import gpus
-from . import manager
+from . import manager, supplies
+from .conftest import Lab
 from .host import wait_for
 from .swarm import Swarm
 
@@ -16,22 +17,28 @@ KINDS = {"named": "gpu_t4", "counted": "gpu_l4"}
 
 
 @pytest.fixture(scope="module")
+def module_lab():
+    with Lab(supplies.OLDER) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
 def module_swarm(module_lab):
     nodes = module_lab.nodes(None, boss=[], named=[gpus.t4(0), gpus.t4(1)], counted=[gpus.l4(0), gpus.l4(1)])
-    nodes[1].run("swarmhook configure")
-    nodes[2].run("swarmhook configure --counts")
+    nodes[1].run("swarmhook configure --no-counts")
+    nodes[2].run("swarmhook configure")
     return Swarm(nodes)
 
 
 @pytest.fixture
 def old_swarm(swarm):
-    if not enforcer.counts_finished_jobs(manager.view(swarm)):
+    if not bookkeeping.counts_finished_jobs(manager.view(swarm)):
         pytest.skip("this Docker does not count finished jobs")
     return swarm
 
 
 def found(swarm):
-    return dangers.find(manager.view(swarm))
+    return bookkeeping.find(manager.view(swarm))
 
 
 def follow(swarm, danger):
@@ -99,20 +106,16 @@ def test_a_double_booking_with_uuids_and_none_with_counts(swarm):
     assert rejection["reason"] == "double-booked" and "--counts" in rejection["fix"]
 
 
-def test_a_placeholder_on_a_running_tasks_gpu_never_costs_that_task(swarm):
+def test_no_placeholder_is_booked_on_a_node_with_uuids(swarm):
     boss, named, _ = swarm.nodes
     hold_the_second_gpu(swarm, "gpu_t4")
-    (old,) = manager.wait_for_running(swarm, "old_gpu_t4")
     boss.run("swarmhook sync")
-    for _ in range(3):
-        manager.publish(swarm, named, Report(supplies=[Supply("gpu_t4", 1)]))
-        boss.attempt("swarmhook sync")
-        assert found(swarm) == []
-        if placeholders.existing(manager.view(swarm)):
-            break
-    booked = [task.assigned for task in manager.view(swarm).own_tasks if task.is_holding and task.assigned]
-    assert booked in ([old.assigned], [])
-    assert update_and_see(swarm, named) == []
+
+    manager.publish(swarm, named, Report(supplies=[Supply("gpu_t4", 1)]))
+    boss.run("swarmhook sync")
+
+    assert placeholders.existing(manager.view(swarm)) == []
+    assert [update_and_see(swarm, named) for _ in range(3)] == [[], [], []]
 
 
 def test_explain_recovers_a_gpu_that_swarm_has_lost_count_of(swarm):

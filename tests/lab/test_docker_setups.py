@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from .conftest import require
@@ -120,7 +120,7 @@ def test_a_daemon_that_fails_for_its_own_reason_costs_no_earlier_choice(node):
 
 
 def test_what_docker_never_took_up_is_rolled_back_and_stays_on_record(node):
-    check = f"/bin/sh -c '! grep -q :: {paths.DAEMON_JSON}'"
+    check = f"/bin/sh -c '! grep -q gpu_t4=2 {paths.DAEMON_JSON}'"
     node.write(f"{DROP_INS}/start.conf", f"[Service]\nExecStartPre={check}\nRestart=no\n")
     node.run("systemctl daemon-reload && swarmhook configure --restart")
     node.run("swarmhook configure --share 2 && swarmhook configure --unreserved deny")
@@ -130,7 +130,7 @@ def test_what_docker_never_took_up_is_rolled_back_and_stays_on_record(node):
     assert node.gpus_of_run("cuda") == [] and node.gpus_of_run("-e DOCKER_RESOURCE_GPU_T4=1 cuda") == [T4.node]
     assert "failed to start with before" in node.attempt("swarmhook configure").stderr  # as the boot unit runs it
     node.run("swarmhook configure --undo")
-    assert f"{T4.uuid}::1" in node.read(paths.DAEMON_JSON)
+    assert "gpu_t4=2" in node.read(paths.DAEMON_JSON)
 
 
 def test_a_stopped_daemon_is_not_woken_through_its_socket(node):

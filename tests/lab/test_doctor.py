@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from .host import CDI_SPEC
@@ -18,7 +18,7 @@ DROP_IN = "/run/systemd/system/docker.service.d"
 
 @pytest.fixture(scope="module")
 def module_swarm(module_lab):
-    return module_lab.swarm("--unreserved deny", a=[RTX], b=[T4, L4])
+    return module_lab.swarm("--no-counts --unreserved deny", a=[RTX], b=[T4, L4])
 
 
 def findings(node, *statuses, options=""):
@@ -57,15 +57,15 @@ FAULTS = [
     ("swarmhook configure --share 2", "fail", "docker", "a restart is pending"),
     (f"sed -i s/nvidiactl/nvidia-gone/ {CDI_SPEC}", "fail", "cdi", "/dev/nvidia-gone is gone"),
     (f"sed -i s/nvidia1/nvidia0/ {CDI_SPEC}", "fail", "cdi", "but that GPU is /dev/nvidia1"),
-    (f"rm {CDI_SPEC}; sed -i 's/^format = 1/inject = \"cdi\"/' {CONFIG}", "fail", "injection", "cdi generate"),
+    (f"rm {CDI_SPEC}; sed -i 's/^format = 3/inject = \"cdi\"/' {CONFIG}", "fail", "injection", "cdi generate"),
     ("echo 'GPU-0000|Tesla T4|15360|2|-1|0|0' >>/etc/simulated-gpus", "warn", "coverage", "neither advertised nor"),
     (f"sed -i 's/gpu_l4={L4.uuid}/gpu_l4={T4.uuid}/' {DAEMON}", "warn", "coverage", "under gpu_t4 and gpu_l4"),
     (f"sed -i s/{T4.uuid}/{T4.uuid[:12]}/ {DAEMON}", "warn", "advertised", f"is short for {T4.uuid}"),
     (f"echo 'inject = \"cdi\"' >>{CONFIG}", "fail", "settings", "move it directly under [swarmhook]"),
-    (f"sed -i 's/^format = 1/exclude = [0]/' {CONFIG}", "warn", "coverage", "excluded but still advertised"),
-    (f"sed -i 's/^format = 1/exclude = [7]/' {CONFIG}", "warn", "coverage", "names no GPU in this machine"),
+    (f"sed -i 's/^format = 3/exclude = [0]/' {CONFIG}", "warn", "coverage", "excluded but still advertised"),
+    (f"sed -i 's/^format = 3/exclude = [7]/' {CONFIG}", "warn", "coverage", "names no GPU in this machine"),
     (f"sed -i 's/gpu_l4={L4.uuid}/gpu_fast=1/' {DAEMON}", "warn", "variables", "gpu_fast=1 names no model"),
-    (f"sed -i 's/gpu_l4={L4.uuid}/gpu_l4=2/' {DAEMON}", "fail", "advertised", "has only 1 GPU here"),
+    (f"sed -i 's/gpu_l4={L4.uuid}/gpu_l4=2/' {DAEMON}", "fail", "advertised", "lists only 1 GPU of that kind"),
     (f"sed -i s/generic-resources/generic-resource/ {DAEMON}", "fail", "daemon.json", "dockerd ignores"),
     (f"sed -i '1i swarm-resource = [\"A\"]' {CONFIG}", "fail", "settings", "swarm-resource is an array"),
     (f"chmod -x {FRONT}", "fail", "front", "is not executable"),
@@ -120,7 +120,10 @@ def test_doctor_sees_an_advertised_card_enter_mig_mode(lab):
     (a,) = lab.nodes(a=cards)
     a.edit_daemon_json(node_generic_resources=[f"gpu={cards[0].uuid}"])
     a.start_docker()
-    assert any(f"gpu={cards[0].uuid} is a card in MIG mode" in finding["message"] for finding in findings(a, "fail"))
+    assert any(
+        f"gpu includes {cards[0].uuid}, which is a card in MIG mode" in finding["message"]
+        for finding in findings(a, "fail")
+    )
 
 
 def test_probe_starts_a_container_for_each_free_kind(swarm):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from ..support.machine import NVD
@@ -16,7 +16,7 @@ FIRST, SECOND = T4S[:2]
 ALL = [card.node for card in T4S]
 
 
-@pytest.fixture(scope="module", params=["", "--counts"], ids=["uuids", "counts"])
+@pytest.fixture(scope="module", params=["--no-counts", ""], ids=["uuids", "counts"])
 def module_swarm(request):
     with Lab() as lab:
         yield lab.swarm(request.param, a=T4S)
@@ -25,6 +25,7 @@ def module_swarm(request):
 def advertise(lab, resources, listed, cards=T4S):
     """A one-node swarm whose resources were written by hand after `configure`."""
     swarm = lab.swarm(a=cards)
+    swarm.manager.run(f"rm {paths.OFFER}")
     swarm.manager.edit_daemon_json(node_generic_resources=resources)
     swarm.manager.write(paths.CONFIG, f'swarm-resources = "{listed}"\n')
     swarm.restart(swarm.manager)
@@ -32,7 +33,7 @@ def advertise(lab, resources, listed, cards=T4S):
 
 
 def test_after_a_manager_restart_a_held_gpu_is_not_given_again(lab):
-    swarm = lab.swarm(a=[], b=[FIRST, SECOND])
+    swarm = lab.swarm("--no-counts", a=[], b=[FIRST, SECOND])
     a, b = swarm.nodes
     for name in ("early", "holder"):
         swarm.service(name, "gpu_t4=1")
@@ -79,7 +80,7 @@ def test_shortened_uuids_are_completed(lab):
     assert a.gpus_of(a.wait_for_task("old")) == [SECOND.node]
 
 
-@pytest.mark.parametrize("form", ["", "--counts"])
+@pytest.mark.parametrize("form", ["--no-counts", ""])
 def test_slots_spread_tasks_over_the_cards(lab, form):
     swarm = lab.swarm(f"--share 2 {form}", a=[FIRST, SECOND])
     a = swarm.manager
@@ -118,6 +119,7 @@ MAGIC_MOUNT = f"--mount type=bind,src=/dev/null,dst=/var/run/nvidia-container-de
 def test_deny_closes_the_routes_of_an_image_or_a_service(swarm):
     a = swarm.manager
     a.prepend_config("accept-nvidia-visible-devices-as-volume-mounts = true")
+    a.run("swarmhook configure --unreserved allow")
     routes = {"cuda": ALL, "legacy": ALL, f"-e {NVD}=1 plain": [SECOND.node], f"{MAGIC_MOUNT} plain": [SECOND.node]}
     assert {route: a.gpus_of_run(route) for route in routes} == routes
     a.run("swarmhook configure --unreserved deny")
@@ -193,7 +195,7 @@ def test_rolling_updates_on_a_full_node_are_never_refused(swarm):
     assert a.events() == []
 
 
-@pytest.mark.parametrize("form", ["", "--counts"])
+@pytest.mark.parametrize("form", ["--no-counts", ""])
 def test_mig_slices_are_reserved_by_profile(lab, form):
     cards = gpus.partitioned_a100s(1)
     swarm = lab.swarm(form, a=cards)

@@ -13,7 +13,7 @@ RTX, T4, L4 = gpus.rtx3080(0), gpus.t4(0), gpus.l4(1)
 
 @pytest.fixture(scope="module")
 def module_swarm(module_lab):
-    return module_lab.swarm("--unreserved deny", a=[RTX], b=[T4, L4])
+    return module_lab.swarm(a=[RTX], b=[T4, L4])
 
 
 def explained(swarm, service, reason, on="b"):
@@ -114,7 +114,7 @@ def test_explain_a_container_that_never_started(swarm):
 def test_explain_a_crash_after_a_logged_warning(swarm):
     swarm.service("s", "gpu_rtx3080=1", options="--env CUDA_VISIBLE_DEVICES=1", command="false")
     advice = explained(swarm, "s", "failed", on="a")[1]
-    assert advice.startswith("a logged this when it started") and "CUDA_VISIBLE_DEVICES" in advice
+    assert advice.startswith("CUDA_VISIBLE_DEVICES is '1'") and "a logged this when it started" in advice
 
 
 def test_explain_a_label_taken_for_a_card(swarm):
@@ -148,7 +148,8 @@ def test_explain_a_start_first_update(swarm):
     wait_for(lambda: swarm.nodes[1].containers("s") not in ([], [old]), "the new task")
 
 
-def test_explain_a_reservation_of_zero(swarm):
+def test_explain_a_reservation_of_zero(lab):
+    swarm = lab.swarm("--no-counts", b=[T4])
     swarm.service("greedy", "gpu_t4=0")
     advice = explained(swarm, "greedy", "running")[1]
     assert "reserves 0 of gpu_t4" in advice
@@ -182,8 +183,8 @@ def test_explain_a_request_that_fits_no_single_card(lab):
     swarm.service("holder", "gpu_1gb=10", options="--replicas 2")
     manager.wait_for_running(swarm, "holder", 2)
     swarm.service("s", "gpu_1gb=8")
-    sizes = "5 GB on GPU 0 and 5 GB on GPU 1 free"
+    sizes = "4 GB on GPU 0 and 4 GB on GPU 1 free"
     assert sizes in explained(swarm, "s", "refused")[0]
     swarm.manager.run("swarmhook monitor --once && swarmhook sync")
     message, advice = explained(swarm, "s", "no-single-card")
-    assert sizes in message and "at most 5" in advice
+    assert sizes in message and "at most 4" in advice

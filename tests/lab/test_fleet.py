@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import pytest
 from ruamel.yaml import YAML
 
-from swarmhook.runtime import paths
-from swarmhook.swarm import enforcer
+from swarmhook.base import paths
+from swarmhook.swarm import bookkeeping
 
 from ..support import gpus, skips
 from ..support.machine import REPOSITORY
@@ -196,14 +196,14 @@ def test_changes_by_hand_are_found_and_put_back_with_no_drain(fleet):
     gpu1, gpu2 = fleet.gpu1, fleet.gpu2
     files = f"cat {paths.CONFIG} {paths.DAEMON_JSON}; systemctl is-enabled swarmhook-monitor; true"
     declared = [node.run(files) for node in (gpu1, gpu2)]
-    gpu1.run("swarmhook configure --unreserved deny && systemctl disable --now --no-reload swarmhook-monitor")
+    gpu1.run("swarmhook configure --unreserved allow && systemctl disable --now --no-reload swarmhook-monitor")
     drop_a_label(gpu2)
     by_hand = [node.run(files) for node in (gpu1, gpu2)]
     daemons, since = fleet.daemons(), fleet.manager.run("date +%s.%N")
 
     check = fleet.play("--check")
     assert check.succeeded and check.changed == {"gpu1", "gpu2"}
-    assert '-unreserved = \\"deny\\"' in check.output and "Docker needs a reload" in check.output
+    assert '-unreserved = \\"allow\\"' in check.output and "Docker needs a reload" in check.output
     assert [node.run(files) for node in (gpu1, gpu2)] == by_hand
 
     assert fleet.play("--limit gpu_workers").succeeded
@@ -221,7 +221,7 @@ def drop_a_label(node):
 
 
 def test_no_reload_is_made_while_swarm_would_stop_a_task_for_it(fleet):
-    if not enforcer.counts_finished_jobs(manager.view(fleet)):
+    if not bookkeeping.counts_finished_jobs(manager.view(fleet)):
         pytest.skip(f"{skips.CANNOT_BE_HAD}: this Docker does not count finished jobs")
     gpu1 = fleet.gpu1
     drop_a_label(gpu1)
@@ -259,7 +259,7 @@ def test_a_node_that_fails_stays_drained_and_the_next_is_left_alone(fleet):
     gpu1.write("/etc/systemd/system/docker.service.d/fail.conf", fail_once)
     gpu1.run("systemctl daemon-reload && touch /run/fail-once")
 
-    failed = fleet.play(choices=["--counts", "--kind", "gpu_new"])
+    failed = fleet.play(choices=["--kind", "gpu_new"])
     assert not failed.succeeded
     assert "'docker node update --availability active gpu1'" in failed.output
     assert "Docker on gpu2 was left alone, because the play has failed on gpu1" in failed.output
@@ -279,6 +279,22 @@ def test_docker_is_not_restarted_under_a_task_that_has_not_left(fleet):
     assert fleet.availabilities() == ["active", "drain", "active"]
     fleet.manager.run("docker service rm stubborn")
     gpu1.run(f"docker kill {task}")
+
+
+def test_a_task_that_would_lose_its_gpu_stops_the_play_before_the_drain(fleet):
+    gpu1 = fleet.gpu1
+    gpu1.install_toolkit()
+    gpu1.run("swarmhook configure --unreserved allow")
+    fleet.service("legacy", options="--constraint node.hostname==gpu1")
+    task = gpu1.wait_for_task("legacy")
+
+    stopped = fleet.play("--limit gpu1", choices=["--kind", "gpu_new"])
+
+    assert not stopped.succeeded
+    assert "legacy.1 reserved no GPU and would lose one" in stopped.output
+    assert gpu1.containers("legacy") == [task]
+    fleet.manager.run("docker service rm legacy")
+    gpu1.wait_for_tasks("legacy", 0)
 
 
 def test_a_file_that_is_no_package_fails_each_time(fleet):
@@ -321,7 +337,7 @@ def test_the_only_manager_drains_itself_and_the_play_stops_if_a_service_does_not
     odd_log = '/var/log/it\'s "a" $HOME \\ log'
     boss.run(f"touch {shlex.quote(odd_log)}")
 
-    assert fleet.play("--limit manager1", has_gpus=True, monitor_options=["--kernel-log", odd_log]).succeeded
+    assert fleet.play("--limit manager1", monitor_options=["--kernel-log", odd_log]).succeeded
     assert drains_since(fleet, since)[-1] == "manager1 active"
     assert boss.containers("pinned") not in ([], [first])
     arguments = boss.run("cat /proc/$(systemctl show --property MainPID --value swarmhook-monitor)/cmdline")
@@ -350,11 +366,11 @@ def test_a_node_that_could_not_run_a_gpu_task_is_not_given_back(fleet):
 def test_the_hook_is_taken_out_of_a_drained_node(fleet):
     gpu2 = fleet.gpu2
     gpu2.install_toolkit()
-    gpu2.run("swarmhook configure --exact --counts --hook --restart")
-    fleet.wait_until_ready()
+    with fleet.drained(gpu2):
+        gpu2.run("swarmhook configure --exact --hook --restart")
     since = fleet.manager.run("date +%s.%N")
 
-    assert fleet.play("--limit gpu2", choices=["--counts"]).succeeded
+    assert fleet.play("--limit gpu2", choices=[]).succeeded
     assert drains_since(fleet, since) == ["gpu2 drain", "gpu2 active"]
     assert gpu2.run("docker info --format '{{.DefaultRuntime}}'") == "swarmhook"
     assert paths.HOOK_FRONT not in gpu2.read(paths.CONFIG)
@@ -363,8 +379,10 @@ def test_the_hook_is_taken_out_of_a_drained_node(fleet):
 def test_a_node_in_no_swarm_needs_no_manager(lab, deb):
     (gpu2,) = lab.bare(gpu2=[L4])
     gpu2.start_docker()
-    assert Ansible([gpu2], deb).play("--limit gpu2", manager="gpu2", choices=["--kind", "gpu_alone"]).succeeded
-    assert "gpu_alone" in gpu2.run("docker info --format '{{json .GenericResources}}'")
+    choices = ["--kind", "gpu_alone", "--device", "spare=/dev/full"]
+    assert Ansible([gpu2], deb).play("--limit gpu2", manager="gpu2", choices=choices).succeeded
+    offered = gpu2.run("docker info --format '{{json .GenericResources}}'")
+    assert "gpu_alone" in offered and "spare" in offered
 
 
 # This comes last, since it leaves the swarm with three managers.
@@ -373,7 +391,7 @@ def test_a_manager_restarts_only_if_it_can_return_and_the_others_are_there(fleet
         return fleet.manager.attempt("docker node ls --format '{{.ManagerStatus}}'").stdout.split()
 
     def play(kind):
-        return fleet.play("--limit gpu2", choices=["--counts", "--kind", kind])
+        return fleet.play("--limit gpu2", choices=["--kind", kind])
 
     fleet.manager.run("docker node promote gpu2")
     wait_for(lambda: "Reachable" in roles(), "a second manager")

@@ -5,21 +5,34 @@ import re
 
 import pytest
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from ..support.machine import NVD
+from . import supplies
 from .conftest import Lab
 from .host import CDI_SPEC, wait_for
+from .swarm import Swarm
 
 RTX, T4, L4 = gpus.rtx3080(0), gpus.t4(1), gpus.l4(0)
 HARDENED = "accept-nvidia-visible-devices-envvar-when-unprivileged = false"
 
 
-@pytest.fixture(scope="module", params=["", "--counts"], ids=["uuids", "counts"])
+SETUPS = {
+    "counts": (supplies.CURRENT, "", False),
+    "containerd store": (supplies.CURRENT, "", True),
+    "older Docker with uuids": (supplies.OLDER, "--no-counts", False),
+}
+
+
+@pytest.fixture(scope="module", params=SETUPS)
 def module_swarm(request):
-    with Lab() as lab:
-        yield lab.swarm(request.param, a=[RTX], b=[T4, L4])
+    engine, choices, has_containerd_store = SETUPS[request.param]
+    with Lab(engine) as lab:
+        nodes = lab.nodes(choices, a=[RTX], b=[T4, L4])
+        for node in nodes:
+            node.edit_daemon_json(features={"containerd-snapshotter": has_containerd_store})
+        yield Swarm(nodes)
 
 
 def toolkit_creates(node):
@@ -147,12 +160,12 @@ def test_a_node_with_a_cdi_spec_needs_no_nvidia_runtime(lab):
     assert node.gpus_of_run("cuda") == []
     assert node.report("doctor")["healthy"]
     node.run(f"rm {CDI_SPEC}")
-    assert "nvidia-ctk cdi generate" in node.refusal_of_run("-e DOCKER_RESOURCE_GPU_T4=1 cuda")
+    assert "install the NVIDIA Container Toolkit" in node.refusal_of_run("-e DOCKER_RESOURCE_GPU_T4=1 cuda")
 
 
-@pytest.mark.parametrize(("hardening", "form"), [("", "--counts"), (HARDENED, "")])
+@pytest.mark.parametrize(("hardening", "form"), [("", ""), (HARDENED, "--no-counts")])
 def test_the_hook_install_does_the_main_job(lab, hardening, form):
-    swarm = lab.swarm(f"--hook --unreserved deny {form}", a=[RTX], b=[T4, L4])
+    swarm = lab.swarm(f"--hook {form}", a=[RTX], b=[T4, L4])
     a, b = swarm.nodes
     b.prepend_config(hardening)
     swarm.service("t4", "gpu_t4=1")
@@ -164,7 +177,7 @@ def test_the_hook_install_does_the_main_job(lab, hardening, form):
     assert b.report("doctor")["healthy"]
 
     for way_out in ("--no-hook", "--undo", "--remove"):
-        assert "add --restart" in a.attempt(f"swarmhook configure {way_out}").stderr
+        assert "--restart" in a.attempt(f"swarmhook configure {way_out}").stderr
     b.run("swarmhook configure --no-hook --restart")
     assert b.run("docker info -f '{{.DefaultRuntime}}'") == "swarmhook"
     assert b.gpus_of_run("-e DOCKER_RESOURCE_GPU_L4=1 cuda") == [L4.node]

@@ -6,7 +6,6 @@ import pytest
 
 from ..support import gpus
 from . import monitors
-from .conftest import Lab
 from .host import wait_for
 from .monitors import UNIT, placeholders, task_states
 from .swarm import on_each
@@ -14,20 +13,19 @@ from .swarm import on_each
 _EVIDENCE = f"docker ps -a; docker service ls; swarmhook status --all; journalctl -u {UNIT} -u docker -n 60"
 
 
-@pytest.fixture(scope="module", params=["", "--counts"], ids=["uuids", "counts"])
-def module_swarm(request):
-    with Lab() as lab:
-        swarm = lab.swarm(request.param, boss=[], worker=[gpus.t4(minor) for minor in range(3)])
-        on_each(swarm.nodes, monitors.turn_on)
-        swarm.nodes[1].wait_for_task("swarmhook-relay")
-        yield swarm
+@pytest.fixture(scope="module")
+def module_swarm(module_lab):
+    swarm = module_lab.swarm(boss=[], worker=[gpus.t4(minor) for minor in range(3)])
+    on_each(swarm.nodes, monitors.turn_on)
+    swarm.nodes[1].wait_for_task("swarmhook-relay")
+    return swarm
 
 
 @pytest.fixture
 def swarm(module_swarm):
     yield module_swarm
     boss, worker = module_swarm.nodes
-    boss.run("docker service ls --format '{{.Name}}' | grep -v ^swarmhook- | xargs -r docker service rm")
+    module_swarm.remove_users_services()
     worker.set_facts()
     worker.run("docker rm -f notebook; for gpu in 0 1 2; do swarmhook uncordon $gpu || exit; done")
     try:
@@ -58,7 +56,6 @@ def test_a_card_is_cordoned_fails_and_recovers_and_no_task_suffers(swarm):
     boss, worker = swarm.nodes
     swarm.service("long", "gpu_t4=1")
     long_task = worker.wait_for_task("long")
-    # The card that swarm would name next, so that the second task has to be moved off it.
     bad = next(card for card in worker.cards if [card.node] != worker.gpus_of(long_task))
 
     worker.run(f"swarmhook cordon {bad.minor} --reason 'loud fan'")
@@ -100,7 +97,7 @@ def test_an_evicted_task_waits_for_a_card_that_docker_run_holds(swarm):
     swarm.service("train", "gpu_t4=1")
     (held,) = worker.gpus_of(worker.wait_for_task("train"))
 
-    said = " ".join(worker.run(f"swarmhook cordon {held[-1]} --evict").split())
+    said = " ".join(worker.run(f"swarmhook cordon {held[-1]} --evict --timeout 1").split())
     assert "Stopped train.1." in said
     swarm.error_of("train", "insufficient resources")
     worker.run("docker rm -f notebook")
@@ -128,7 +125,7 @@ def test_the_unit_forgets_nothing_and_leaves_docker_alone(lab):
     assert [card.state for card in report.cards] == ["ready", "failed", "cordoned"]
     assert [holder.name for holder in report.cards[0].holders] == ["notebook"]
     assert report.problems == []
-    assert troubles((each.check, each.status, each.message) for each in report.findings) == outside
+    assert troubles((each.check, each.level, each.message) for each in report.findings) == outside
     assert node.run("swarmhook monitor --once --kernel-log /var/log/lab-kernel.log").startswith("3 GPUs: 1 ready")
     inside = f"nsenter --mount --target $(systemctl show --property MainPID --value {UNIT})"
     writable = node.run(f"{inside} find /etc /usr /run /sys/fs/cgroup /var/lib/swarmhook -maxdepth 0 -writable")

@@ -14,10 +14,8 @@ CARDS = [gpus.t4(0), gpus.l4(1)]
 
 @pytest.fixture(scope="module")
 def module_swarm(module_lab):
-    swarm = module_lab.swarm(manager=[], worker=CARDS)
+    swarm = module_lab.swarm("--unreserved allow", manager=[], worker=CARDS)
     swarm.manager.remove_driver()
-    # The machine that runs the lab may have a card of its own.
-    swarm.manager.run("[ ! -d /sys/bus/pci/devices ] || mount -t tmpfs tmpfs /sys/bus/pci/devices")
     return swarm
 
 
@@ -37,7 +35,7 @@ def test_a_manager_with_no_gpu_is_healthy(swarm):
 def test_everyone_on_a_card_is_seen_there_and_from_the_manager(swarm):
     manager, worker = swarm.nodes
     assert "set up the service swarmhook-relay" in manager.attempt("swarmhook status --all").stderr
-    assert messages(manager, "no-monitor", "--all") == ["it runs no monitor"]
+    assert messages(manager, "no-monitor", "--all") == ["it runs no monitor"] * 2  # a warning, and the manager's skip
 
     swarm.service("ml_train", "gpu_t4=1", options="--container-label com.docker.stack.namespace=ml")
     task = worker.wait_for_task("ml_train")

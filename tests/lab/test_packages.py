@@ -9,8 +9,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from swarmhook.runtime import paths
-from swarmhook.swarm import reports
+from swarmhook.base import paths
+from swarmhook.node import reports
 
 from ..support import gpus
 from ..support.machine import REPOSITORY
@@ -54,6 +54,16 @@ def do_the_main_job(lab, install):
     swarm.service("t4", "gpu_t4=1")
     assert a.gpus_of(a.wait_for_task("t4")) == [T4.node]
     assert a.report("doctor")["healthy"]
+    a.wait_for_task("swarmhook-relay")
+
+    a.reboot()
+    assert a.run("systemctl is-active swarmhook-monitor") == "active"
+    assert a.run("systemctl show --property ExecMainStatus --value swarmhook-refresh") == "0"
+    a.run("docker service rm t4")
+    with swarm.drained(a):
+        a.run("swarmhook configure --remove --restart")
+    assert a.run("find /etc/systemd -name 'swarmhook*'") == ""
+    assert a.attempt("pgrep -f 'swarmhook [m]onitor'").stdout == ""
 
 
 def test_the_wheel_does_the_main_job(lab, wheels):
@@ -70,14 +80,21 @@ def test_pipx_from_a_git_url_does_the_main_job(lab, source, wheels):
 
 
 def test_a_new_user_can_follow_the_readme(lab, deb):
-    (a,) = lab.bare(a=[T4])
+    (a,) = lab.bare(a=[L4, T4])
     Swarm([a])
     a.run("docker tag cuda ubuntu")
-    block = re.search(r"## Install.*?```sh\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.S)[1]
-    # The package is already built, and an unattended client must neither ask nor look the image up.
-    script = re.sub(r"make deb.*\n", "", block).replace("sudo ", "").replace("apt install", "apt-get -y install")
-    a.run(f"set -e; cd {deb.parents[1]}\n" + script.replace("service create", "service create -d --no-resolve-image"))
-    assert a.gpus_of(a.wait_for_task("gpu-test")) == [T4.node]
+    readme = (REPOSITORY / "README.md").read_text()
+    install = re.findall(r"```sh\n(.*?)```", readme, re.S)[0]
+    service, job, status = re.findall(r"^\$ (.*)", readme, re.M)
+    assert len(install.splitlines()) == 2
+
+    # An unattended client must neither ask nor look the image up.
+    a.run(f"set -e; cd {deb.parents[1]}\n" + install.replace("sudo ", "").replace("apt install", "apt-get -y install"))
+    a.run(service.replace("service create", "service create --no-resolve-image"))
+    a.run(job.replace("IMAGE python train.py", "ubuntu sleep 600").replace("/data:", "/run:"))
+
+    assert [a.gpus_of(a.wait_for_task(name)) for name in ("gpu-test", "train")] == [[T4.node], [L4.node]]
+    wait_for(lambda: re.search(r"gpu_l4 .* train\.1 .*\n.*gpu_t4 .* gpu-test\.1 ", a.run(status)), "both holders")
 
 
 def test_installing_the_deb_changes_no_setting_and_enables_nothing(lab, deb):
@@ -131,7 +148,7 @@ def test_removing_the_package_alone_leaves_a_working_node(lab, deb, how):
     a.run("systemctl restart docker")
     wait_for(lambda: a.run("docker ps -q --no-trunc") == web, "the container to come back")
     assert a.gpus_of_run("-e DOCKER_RESOURCE_VRAM=4000 plain") == []
-    assert a.gpus_of_run("cuda") == [T4.node]
+    assert a.gpus_of_run("cuda") == []
     assert "no longer installed" in a.refusal_of_run(f"-e DOCKER_RESOURCE_GPU_T4={T4.uuid} cuda")
 
 
@@ -140,7 +157,6 @@ def test_removal_stops_the_monitor_and_leaves_no_unit(lab, deb, how):
     (a,) = lab.bare(a=[T4])
     a.run(f"dpkg -i {deb} && swarmhook configure")
     a.start_docker()
-    a.run("systemctl enable swarmhook-refresh && systemctl enable --now swarmhook-monitor")
     wait_for(lambda: a.attempt("pgrep -f 'swarmhook [m]onitor'").stdout, "the monitor to run")
     a.run(f"dpkg {how} swarmhook")
     assert a.attempt("pgrep -f 'swarmhook [m]onitor'").stdout == ""

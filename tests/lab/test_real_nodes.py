@@ -2,7 +2,7 @@
 
 import pytest
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from ..support.machine import NVD
@@ -167,7 +167,7 @@ def test_eight_slow_cards_are_known_from_the_first_start(lab):
     assert "needs CUDA 13.0" in a.refusal_of_run(f"{ONE_T4} cuda13")
 
 
-@pytest.mark.parametrize("form", ["", "--counts"])
+@pytest.mark.parametrize("form", ["--no-counts", ""])
 def test_shares_of_memory_fill_a_cluster_of_mixed_cards(lab, form):
     rtx = gpus.card("NVIDIA GeForce RTX 4090", 24564, 1)
     swarm = lab.swarm(f"--kind gpu_6gb --share 6GB {form}", a=[FIRST, rtx], b=[gpus.t4(0, "b")])

@@ -9,35 +9,23 @@ import pytest
 
 from ..support import gpus
 from ..support.machine import REPOSITORY
-from . import driver, manager, monitors
+from . import driver, manager
 from .host import wait_for
 from .swarm import Swarm, on_each
+
+pytestmark = pytest.mark.overlay
 
 RECIPES = REPOSITORY / "config/recipes"
 L4_OF_A, T4, L4_OF_B, RTX = gpus.l4(0, "a"), gpus.t4(1), gpus.l4(2, "b"), gpus.rtx3080(3)
 # A test decides when a program goes on, by making a file in its container.
 _RECORD = 'for word; do printf "%s\\0" "$word"; done >/arguments.new; mv /arguments.new /arguments\n'
 _STAY = "trap exit TERM; sleep 3600 & wait\n"
-_AWAIT_THE_TEST = "trap exit TERM; until [ -e /go ]; do sleep 0.2; done\n"
 PROGRAMS = {
     "serve": _STAY,
     "python": _RECORD + _STAY,
     "nvidia-smi": "",
     "vllm": _RECORD + '[ "$2" != broken ] || exit 1\n' + _STAY,
     "curl": "test -e /go\n",
-    "process": _AWAIT_THE_TEST + 'echo "processed $1"; [ "$1" != corrupt ]\n',
-    "torchrun": _RECORD
-    + """
-while [ $# -gt 1 ]; do
-    case $1 in --node-rank) rank=$2 ;; --master-addr) address=$2 ;; --master-port) port=$2 ;; esac
-    shift
-done
-if [ $rank = 0 ]; then
-    nc -ll -p $port -e echo rank 0 answers &
-fi
-until nc -w 2 $address $port </dev/null | grep answers >/heard; do sleep 0.5; done
-"""
-    + _AWAIT_THE_TEST,
 }
 
 
@@ -85,7 +73,7 @@ def let_go(node, container):
 
 @pytest.fixture(scope="module")
 def module_swarm(module_lab):
-    return with_image(module_lab.swarm("--counts", a=[L4_OF_A, T4], b=[L4_OF_B, RTX]))
+    return with_image(module_lab.swarm(a=[L4_OF_A, T4], b=[L4_OF_B, RTX]))
 
 
 def test_inference_keeps_a_replica_through_an_update_and_rolls_a_bad_one_back(swarm):
@@ -96,6 +84,7 @@ def test_inference_keeps_a_replica_through_an_update_and_rolls_a_bad_one_back(sw
         container, node = wait_for(lambda: [each for each in servers().items() if each[0] not in known], "a server")[0]
         return node, container
 
+    swarm.manager.run("docker network create --driver overlay --ingress ingress")
     deploy(swarm, "inference.yaml", "llm", "MODEL=first")
     old = {node.wait_for_task("llm_server"): node for node in swarm.nodes}
     for container, node in old.items():
@@ -124,83 +113,6 @@ def test_inference_keeps_a_replica_through_an_update_and_rolls_a_bad_one_back(sw
 
     wait_for(lambda: models() == ["second", "second"], "the working model to return")
     assert len(servers().keys() & {one, other}) == 1
-
-
-def test_batch_jobs_take_turns_and_leave_nothing(swarm):
-    a = swarm.manager
-    assert_check_is_silent(swarm, "batch.yaml")
-    submit = f"IMAGE=recipes {RECIPES / 'submit.sh'}"
-    inputs = ["mon", "corrupt", "wed"]
-    for name in inputs:
-        job = f"INPUT={name} {submit} {name} --resolve-image never >/run/{name}.log 2>&1; echo $? >/run/{name}.exit"
-        a.run(f"({job}) </dev/null >/dev/null 2>&1 &")
-
-    def running():
-        return [container for name in inputs for container in a.containers(f"{name}_job")]
-
-    wait_for(lambda: len(a.report("status")["cluster"]["waiting"]) == 2, "two jobs to wait")
-    taken = a.attempt(f"{submit} mon --resolve-image never")
-    assert taken.returncode == 2 and "already a stack called mon" in taken.stderr
-
-    done = set()
-    for _ in inputs:
-        (container,) = wait_for(lambda: set(running()) - done, "the next job")
-        assert a.gpus_of(container) == [T4.node]
-        let_go(a, container)
-        done.add(container)
-
-    def exits():
-        return a.attempt("cd /run; cat mon.exit corrupt.exit wed.exit").stdout.split()
-
-    wait_for(lambda: len(exits()) == 3, "the jobs to end")
-    assert exits() == ["0", "1", "0"]
-    assert all(f"processed {name}" in a.read(f"/run/{name}.log") for name in inputs)
-    assert "non-zero exit (1)" in a.read("/run/corrupt.log")
-    assert a.run("docker service ls -q") == ""
-    wait_for(lambda: not a.run("docker network ls -q --filter name=mon --filter name=wed"), "the networks to go")
-
-
-def test_an_interrupted_submission_removes_its_job(swarm):
-    a = swarm.manager
-    pid = a.run(f"IMAGE=recipes {RECIPES / 'submit.sh'} cut --resolve-image never </dev/null >/dev/null 2>&1 & echo $!")
-    a.wait_for_task("cut_job")
-    a.run(f"kill {pid}")
-    wait_for(lambda: not a.run("docker stack ls --format '{{.Name}}'") and not a.holders(), "the job to go")
-
-
-def test_a_finished_batch_job_that_is_left_behind_harms_no_task(swarm):
-    a = swarm.manager
-    deploy(swarm, "batch.yaml", "left")
-    let_go(a, a.wait_for_task("left_job"))
-    wait_for(lambda: monitors.task_states(a, "left_job") == ["Complete"], "the job to end")
-    swarm.service("long", "gpu_t4=1")
-    (task,) = manager.wait_for_running(swarm, "long")
-    assert not manager.tasks_of(swarm, "left_job")[0].is_wanted  # only tasks that swarm still wants are counted
-    manager.update_node(swarm, a)
-    assert a.report("status")["cluster"]["dangers"] == []
-    assert [each.id for each in manager.tasks_of(swarm, "long") if each.is_running] == [task.id]
-    assert monitors.task_states(a, "left_job") == ["Complete"]
-
-
-def test_training_has_a_rank_on_each_node_and_they_find_each_other(swarm):
-    deploy(swarm, "training.yaml", "train")
-    tasks = [(node, node.wait_for_task("train_trainer")) for node in swarm.nodes]
-    subnet = swarm.manager.run("docker network inspect --format '{{(index .IPAM.Config 0).Subnet}}' train_ranks")
-    ranks = []
-    for (node, container), card in zip(tasks, (L4_OF_A, L4_OF_B), strict=True):
-        arguments = arguments_of(node, container)
-        ranks.append(arguments[arguments.index("--node-rank") + 1])
-        assert file_in(node, container, "/heard") == "rank 0 answers\n"
-        assert node.gpus_of(container) == [card.node]
-        interface = node.env_of(container)["NCCL_SOCKET_IFNAME"]
-        assert f"{subnet} dev {interface} " in node.run(f"docker exec {container} ip route")
-        assert node.run(f"docker exec {container} df -k /dev/shm").splitlines()[1].split()[1] == str(16 * 1024**2)
-    assert sorted(ranks) == ["0", "1"]
-
-    for node, container in tasks:
-        let_go(node, container)
-    wait_for(lambda: monitors.task_states(swarm.manager, "train_trainer") == ["Complete"] * 2, "the training to end")
-    wait_for(lambda: not any(node.holders() for node in swarm.nodes), "the GPUs to be free")
 
 
 def test_video_and_graphics_tasks_keep_their_capabilities(swarm):
@@ -237,17 +149,17 @@ def fraction_that_pytorch_is_given(program, environment, total_mib, monkeypatch)
 
 
 @pytest.mark.parametrize("is_limited", [False, True])
-def test_each_program_is_told_to_use_nine_tenths_of_what_it_reserved(lab, monkeypatch, is_limited):
+def test_each_program_is_told_to_leave_a_gigabyte_of_its_share_to_cuda(lab, monkeypatch, is_limited):
     (a,) = lab.nodes(None, a=[L4_OF_A])
     a.plug([L4_OF_A], driver="615.10")
     a.write(driver.CDI_HOOK, "#!/bin/sh\necho apply-cuda-memory-limits\n")
     swarm = with_image(Swarm([a]))
     (command,) = commands_for_nodes("memory.yaml")
-    a.run(f"{command} --limit-memory" if is_limited else command)
+    a.run(command if is_limited else f"{command} --no-limit-memory")
     swarm.wait_until_ready()
     deploy(swarm, "memory.yaml", "shared")
 
-    for name, gigabytes in (("vllm", 10), ("pytorch", 6), ("jax", 6)):
+    for name, gigabytes in (("vllm", 8), ("pytorch", 6), ("jax", 6)):
         container = a.wait_for_task(f"shared_{name}")
         arguments, environment = arguments_of(a, container), a.env_of(container)
         total_mib = gigabytes * 1024 if is_limited else L4_OF_A.mib  # as CUDA would report it
@@ -257,5 +169,5 @@ def test_each_program_is_told_to_use_nine_tenths_of_what_it_reserved(lab, monkey
             fraction = environment["XLA_CLIENT_MEM_FRACTION"]
         else:
             fraction = fraction_that_pytorch_is_given(arguments[1], environment, total_mib, monkeypatch)
-        assert float(fraction) * total_mib == pytest.approx(0.9 * gigabytes * 1024, rel=0.001), name
+        assert float(fraction) * total_mib == pytest.approx((gigabytes - 1) * 1024, rel=0.001), name
         assert a.gpus_of(container) == [L4_OF_A.node]

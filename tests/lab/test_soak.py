@@ -12,9 +12,9 @@ def test_a_short_day_in_production(lab, counts):
 
     # The day proves nothing unless its witness ran on the cards, and would have seen two tasks on one.
     a, b, c = day.nodes
-    assert any("lock-nvidia" in node.run("ls /run/witness") for node in (b, c))
+    assert any("lock-nvidia" in node.run("ls /var/witness") for node in (b, c))
     for _ in range(2):
-        a.run(f"docker run -d -v /run/witness:/witness --device {a.cards[0].node} plain /witness/witness 1 60")
-    wait_for(lambda: "overlap" in a.run("ls /run/witness"), "the witness to see the second task")
+        a.run(f"docker run -d -v /var/witness:/witness --device {a.cards[0].node} plain /witness/witness 1 60")
+    wait_for(lambda: "overlap" in a.run("ls /var/witness"), "the witness to see the second task")
     with pytest.raises(AssertionError, match="GPUs went wrong on a"):
         day.check()

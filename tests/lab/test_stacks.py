@@ -9,6 +9,8 @@ from ..support.machine import REPOSITORY
 from ..support.stacks import CONVERTIBLE, REJECTED_BY_DOCKER
 from .host import wait_for
 
+pytestmark = pytest.mark.overlay
+
 T4S = [gpus.t4(0), gpus.t4(1)]
 BOTH = [[card.node] for card in T4S]
 STACKS = REPOSITORY / "config/stacks"

@@ -7,22 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from swarmhook.swarm import courier, placeholders, relay, reports
-from swarmhook.swarm.reports import Card, Claim, Event, Report, Supply
+from swarmhook.node import reports
+from swarmhook.node.cards import Card
+from swarmhook.node.reports import Claim, Event, Report, Supply
+from swarmhook.swarm import courier, placeholders, relay
 
 from ..support import gpus
 from . import manager
 from .host import wait_for
 from .swarm import Swarm, on_each
 
-KINDS = {"named": "gpu_t4", "counted": "gpu_l4", "slotted": "gpu_rtx3080"}
+KINDS = {"first": "gpu_t4", "second": "gpu_l4", "slotted": "gpu_rtx3080"}
 
 
 @pytest.fixture(scope="module")
 def module_swarm(module_lab):
     t4s, l4s = [gpus.t4(minor) for minor in range(3)], [gpus.l4(minor) for minor in range(3)]
-    nodes = module_lab.nodes(None, boss=[], named=t4s, counted=l4s, slotted=[gpus.rtx3080(0), gpus.rtx3080(1)])
-    choices = {"named": "", "counted": "--counts", "slotted": "--share 141"}
+    nodes = module_lab.nodes(None, boss=[], first=t4s, second=l4s, slotted=[gpus.rtx3080(0), gpus.rtx3080(1)])
+    choices = {"first": "", "second": "", "slotted": "--share 141"}
     on_each(nodes[1:], lambda node: node.run(f"swarmhook configure {choices[node.name]}"))
     nodes[1].edit_daemon_json(log_driver="none")
     on_each(nodes, lambda node: node.run(f"mkdir -p {reports.FOLDER}"))
@@ -69,73 +71,75 @@ def assert_none_failed(swarm):
 
 
 def test_each_node_is_read_as_what_it_is(swarm):
-    boss, named, counted, slotted = swarm.nodes
+    boss, first, second, slotted = swarm.nodes
     noise = [Event("now", "warning", message=secrets.token_hex(500)) for _ in range(200)]
-    manager.put_report(counted, Report(), age=relay.STALE_SECONDS + 1)
+    manager.put_report(second, Report(), age=reports.STALE_SECONDS + 1)
     manager.put_file(slotted, manager.REPORT, " " * 10 * reports.SIZE_LIMIT)
-    assert "old" in manager.wait_for_reading(swarm, counted, "stale").problem.message
+    assert "old" in manager.wait_for_reading(swarm, second, "stale").problem.message
     assert "larger than" in manager.wait_for_reading(swarm, slotted, "broken").problem.message
     manager.wait_for_reading(swarm, boss, "no-monitor")
-    manager.put_report(named, Report(events=noise), clock_error=-86400)
-    assert manager.wait_for_reading(swarm, named, "fresh").report.events == noise
+    manager.put_report(first, Report(events=noise), clock_error=-86400)
+    assert manager.wait_for_reading(swarm, first, "fresh").report.events == noise
 
 
 def test_the_relay_has_no_privileges_and_a_bounded_log(swarm):
-    named = node_of(swarm, "named")
-    manager.publish(swarm, named, Report())
-    container = named.wait_for_task(relay.NAME)
-    (details,) = json.loads(named.run(f"docker inspect {container}"))
+    first = node_of(swarm, "first")
+    manager.publish(swarm, first, Report())
+    container = first.wait_for_task(relay.NAME)
+    (details,) = json.loads(first.run(f"docker inspect {container}"))
     assert details["HostConfig"]["LogConfig"] == {"Type": "json-file", "Config": {"max-file": "2", "max-size": "1m"}}
     assert [(mount["Source"], mount["RW"]) for mount in details["Mounts"]] == [(reports.FOLDER, False)]
-    status = named.run(f"docker exec {container} cat /proc/1/status").split()
+    status = first.run(f"docker exec {container} cat /proc/1/status").split()
     assert (status[status.index("Uid:") + 1], int(status[status.index("CapBnd:") + 1], 16)) == ("65534", 0)
-    assert named.openable_in(container) == set()
+    assert first.openable_in(container) == set()
 
 
 def test_the_relay_follows_a_folder_that_is_made_anew(swarm):
-    named = node_of(swarm, "named")
-    manager.publish(swarm, named, Report())
-    named.run(f"rm -r {reports.FOLDER}")
+    first = node_of(swarm, "first")
+    manager.publish(swarm, first, Report())
+    first.run(f"rm -r {reports.FOLDER}")
     wait_for(lambda: any(reports.FOLDER in task.error for task in manager.view(swarm).own_tasks), "the relay to fail")
-    manager.wait_for_reading(swarm, named, "no-monitor")
-    manager.publish(swarm, named, Report())
+    manager.wait_for_reading(swarm, first, "no-monitor")
+    manager.publish(swarm, first, Report())
 
 
 def test_a_relay_whose_log_has_stopped_is_not_taken_for_fresh(swarm):
-    named = node_of(swarm, "named")
-    manager.publish(swarm, named, Report())
-    manager.put_report(named, Report(driver="earlier"), clock_error=-3600)
-    wait_for(lambda: getattr(manager.readings(swarm)["named"].report, "driver", "") == "earlier", "the report")
-    container = named.wait_for_task(relay.NAME)
-    named.run(f"docker pause {container}")
+    first = node_of(swarm, "first")
+    manager.publish(swarm, first, Report())
+    manager.put_report(first, Report(driver="earlier"), clock_error=-3600)
+    wait_for(lambda: getattr(manager.readings(swarm)["first"].report, "driver", "") == "earlier", "the report")
+    container = first.wait_for_task(relay.NAME)
+    # Not 'docker pause', after which swarm follows no log at all.
+    pid = first.run(f"docker inspect --format '{{{{.State.Pid}}}}' {container}")
+    first.run(f"kill -STOP {pid}")
     try:
-        assert "has stopped" in manager.wait_for_reading(swarm, named, "silent").problem.message
+        assert "has stopped" in manager.wait_for_reading(swarm, first, "silent").problem.message
     finally:
-        named.run(f"docker unpause {container}")
+        first.run(f"kill -CONT {pid}")
 
 
 def test_a_courier_fetches_an_answer_and_leaves_nothing(swarm):
-    _, named, counted, _ = swarm.nodes
+    _, first, second, _ = swarm.nodes
     answer = random.Random(1).randbytes(reports.ATTACHMENT_LIMIT // 2).hex()
-    manager.publish(swarm, named, Report())
-    manager.put_file(counted, f"{reports.FOLDER}/hours", "with no report beside it")
+    manager.publish(swarm, first, Report())
+    manager.put_file(second, f"{reports.FOLDER}/hours", "with no report beside it")
 
     def request():
-        with manager.api_of(named) as api:
+        with manager.api_of(first) as api:
             return next(filter(None, (courier.request_in(each["Labels"]) for each in api.containers())), None)
 
     with manager.api_of(swarm.manager) as api, ThreadPoolExecutor() as pool:
         fetching = pool.submit(courier.fetch, api, "hours", "since $(monday)", 80)
         assert wait_for(request, "the courier") == courier.Request("hours", "since $(monday)")
-        manager.put_file(named, f"{reports.FOLDER}/hours", answer)
+        manager.put_file(first, f"{reports.FOLDER}/hours", answer)
         deliveries = {delivery.node.name: delivery for delivery in fetching.result()}
-    assert deliveries.pop("named").data == answer.encode()
+    assert deliveries.pop("first").data == answer.encode()
     assert [delivery.problem for delivery in deliveries.values()] == [relay.NO_MONITOR] * 3
     assert swarm.manager.run("docker service ls --format '{{.Name}}'") == relay.NAME
 
 
-@pytest.mark.parametrize("name", ["named", "counted"])
-def test_tasks_wait_while_a_card_is_out_and_start_when_it_is_back(swarm, name):
+def test_tasks_wait_while_a_card_is_out_and_start_when_it_is_back(swarm):
+    name = "second"
     node, kind = node_of(swarm, name), KINDS[name]
     versions = manager.node_versions(swarm)
     assert f"Created a placeholder for {kind}=1 on {name}." in tell_and_sync(swarm, node, 2)
@@ -160,8 +164,8 @@ def test_tasks_wait_while_a_card_is_out_and_start_when_it_is_back(swarm, name):
     assert manager.node_versions(swarm) == versions
 
 
-@pytest.mark.parametrize("name", ["named", "counted"])
-def test_a_task_on_a_withdrawn_card_wastes_no_good_one_and_its_replacement_waits(swarm, name):
+def test_a_task_on_a_withdrawn_card_wastes_no_good_one_and_its_replacement_waits(swarm):
+    name = "second"
     node, kind = node_of(swarm, name), KINDS[name]
     swarm.service("long", f"{kind}=1")
     (long,) = manager.wait_for_running(swarm, "long")
@@ -203,38 +207,39 @@ def test_many_slots_are_withheld_as_they_are_freed_and_resized_without_a_gap(swa
 
 
 def test_syncs_at_once_agree_and_a_frozen_node_keeps_its_placeholders(swarm):
-    _, named, counted, _ = swarm.nodes
-    manager.publish(swarm, named, Report(supplies=[Supply("gpu_t4", 3, [Claim("", in_service=1)])]))
-    manager.publish(swarm, counted, Report(supplies=[Supply("gpu_l4", 1)]))
+    _, first, second, _ = swarm.nodes
+    manager.publish(swarm, first, Report(supplies=[Supply("gpu_t4", 3, [Claim("", in_service=1)])]))
+    manager.publish(swarm, second, Report(supplies=[Supply("gpu_l4", 1)]))
     on_each([swarm.manager] * 3, lambda node: node.run("swarmhook sync"))
     assert sizes(swarm) == [1, 2]
 
-    manager.put_report(named, Report(supplies=[Supply("gpu_t4", 3)]))
-    named.run("systemctl kill --kill-whom=main --signal=STOP docker")
+    manager.put_report(first, Report(supplies=[Supply("gpu_t4", 3)]))
+    first.run("systemctl kill --kill-whom=main --signal=STOP docker")
     try:
-        manager.publish(swarm, counted, Report(supplies=[Supply("gpu_l4", 3)]))
+        manager.publish(swarm, second, Report(supplies=[Supply("gpu_l4", 3)]))
         done = swarm.manager.attempt("swarmhook sync")
     finally:
-        named.run("systemctl kill --kill-whom=main --signal=CONT docker")
+        first.run("systemctl kill --kill-whom=main --signal=CONT docker")
         swarm.wait_until_ready()
-    assert done.returncode == 0 and "nothing was changed for named" in done.stderr
+    assert done.returncode == 0 and "nothing was changed for first" in done.stderr
     assert sizes(swarm) == [1]
 
 
 def test_the_image_is_remembered_and_everything_can_be_removed(swarm):
-    boss, _, counted, _ = swarm.nodes
+    boss, _, second, _ = swarm.nodes
     assert "lacks the image of the relay, absent" in boss.attempt("swarmhook sync --image absent").stderr
     assert "with the image cuda" in boss.run("swarmhook sync --image cuda")
-    tell_and_sync(swarm, counted, 2)
-    assert [service.image for service in manager.view(swarm).own_services] == ["cuda", "cuda"]
-    assert counted.openable_in(counted.wait_for_task(relay.NAME)) == set()
+    tell_and_sync(swarm, second, 2)
+    image = boss.run("docker image inspect --format '{{.Id}}' cuda")
+    assert [service.image for service in manager.view(swarm).own_services] == [image, image]
+    assert second.openable_in(second.wait_for_task(relay.NAME)) == set()
 
     swarm.service("mine", image="plain")
     assert relay.NAME in boss.run("swarmhook sync --remove")
     boss.attempt("swarmhook explain mine")
     assert boss.run("docker service ls --format '{{.Name}}'") == "mine"
     assert "nothing to remove" in boss.run("swarmhook sync --remove")
-    assert "run this on a manager" in counted.attempt("swarmhook sync").stderr
+    assert "run this on a manager" in second.attempt("swarmhook sync").stderr
     assert "Created the service" in boss.run("swarmhook sync")
 
 

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from swarmhook import __version__
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus, skips
-from . import packages
-from .conftest import require
+from . import packages, supplies
+from .conftest import Lab, require
 from .host import wait_for
 from .swarm import Swarm
 
@@ -18,12 +18,20 @@ FIRST, SECOND, L4 = gpus.t4(0), gpus.t4(1), gpus.l4(2)
 STRICT_HEALTH = "--health-cmd true --health-interval 300ms --health-retries 1"
 
 
-@pytest.fixture(scope="module")
-def first_release():
+@pytest.fixture(scope="module", params=packages.RELEASES)
+def earlier_release(request):
     require("dpkg-deb", "git", "make")
-    if not packages.history_has_the_first_release():
-        pytest.skip(f"{skips.CANNOT_BE_HAD}: this checkout's history lacks commit {packages.FIRST_RELEASE}")
-    return packages.of_the_first_release()
+    commit = packages.RELEASES[request.param]
+    if not packages.history_has(commit):
+        pytest.skip(f"{skips.CANNOT_BE_HAD}: this checkout's history lacks commit {commit}")
+    return packages.of_the_commit(commit)
+
+
+@pytest.fixture
+def lab():
+    """With the Docker that the earlier releases were made on."""
+    with Lab(supplies.OLDER) as lab:
+        yield lab
 
 
 def last_health_check(node, container):
@@ -32,9 +40,9 @@ def last_health_check(node, container):
     return health["Log"][-1]["End"]
 
 
-def test_a_node_of_the_first_release_is_upgraded_under_its_tasks(lab, first_release, deb):
+def test_a_node_of_an_earlier_release_is_upgraded_under_its_tasks(lab, earlier_release, deb):
     (a,) = lab.bare(a=[FIRST, SECOND, L4])
-    a.run(f"dpkg -i {first_release} && swarmhook configure --share gpu_l4=2 --unreserved deny")
+    a.run(f"dpkg -i {earlier_release} && swarmhook configure --share gpu_l4=2 --unreserved deny")
     a.run("systemctl enable swarmhook-refresh")
     swarm = Swarm([a])
     swarm.service("train", "gpu_t4=1", options=STRICT_HEALTH)
@@ -63,19 +71,42 @@ def test_a_node_of_the_first_release_is_upgraded_under_its_tasks(lab, first_rele
     assert a.read(paths.RUNTIME_FRONT) == old_front
     check_the_node()
 
-    assert a.report("configure --restart")["docker"] == "nothing"
+    done = a.report("configure --restart")
+    assert done["docker"] == "nothing"
+    assert any("still advertises UUIDs" in warning and "drain" in warning for warning in done["warnings"])
     assert (a.read(paths.DAEMON_JSON), a.read("/run/docker.pid")) == (old_daemon_json, docker_pid)
     check_the_node()
-    assert a.attempt("systemctl is-enabled swarmhook-refresh swarmhook-monitor").stdout == "enabled\ndisabled\n"
+    assert a.run("systemctl is-enabled swarmhook-refresh; systemctl is-active swarmhook-monitor") == "enabled\nactive"
 
     a.run("docker service update --detach --force --no-resolve-image infer")
     wait_for(lambda: a.containers("infer") not in ([], [infer]), "a task that the new release starts")
     assert a.gpus_of(a.wait_for_task("infer")) == [L4.node]
 
+    with swarm.drained(a):
+        a.run("swarmhook configure --restart")
+    assert sorted(json.loads(a.read(paths.DAEMON_JSON))["node-generic-resources"]) == ["gpu_l4=2", "gpu_t4=2"]
+    assert len(a.gpus_of(a.wait_for_task("train"))) == 1
+
+
+def test_an_upgrade_takes_no_gpu_from_a_container_until_its_owner_has_chosen(lab, earlier_release, deb):
+    (a,) = lab.bare(a=[FIRST])
+    a.install_toolkit()
+    a.run(f"dpkg -i {earlier_release} && swarmhook configure && systemctl enable swarmhook-refresh")
+    a.start_docker()
+    a.start("--name legacy --restart always cuda")
+    a.run(f"dpkg -i {deb}")
+
+    a.reboot()
+    wait_for(lambda: a.run("docker ps -q"), "the container to come back")
+    assert a.gpus_of("legacy") == [FIRST.node]
+    assert "legacy reserved no GPU and would lose one" in " ".join(a.attempt("swarmhook configure").stderr.split())
+    a.run("swarmhook configure --unreserved allow && docker restart legacy")
+    assert a.gpus_of("legacy") == [FIRST.node]
+
 
 def test_an_upgrade_restarts_a_running_monitor_and_starts_no_other(lab, deb):
     (a,) = lab.bare(a=[FIRST])
-    a.run(f"dpkg -i {deb} && swarmhook configure")
+    a.run(f"dpkg -i {deb} && swarmhook configure --no-monitor")
     a.start_docker()
 
     def monitor_pid():

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from swarmhook.monitor.usage.periods import HOUR, parse_date
+from swarmhook.formats.times import HOUR, parse_date
 
 from ..support import gpus
 from . import monitors

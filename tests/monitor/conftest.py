@@ -1,15 +1,21 @@
 import json
-from contextlib import closing
+import subprocess
+import time
 
 import pytest
 
-from swarmhook.monitor import loop
-from swarmhook.monitor.publisher import Publisher
-from swarmhook.node import withdrawals
+from swarmhook.base import events, paths
+from swarmhook.node import reports, withdrawals
 from swarmhook.nvidia import kernel_log
-from swarmhook.runtime import events, paths
-from swarmhook.swarm import reports
 from tests.support import api
+from tests.support.machine import SCRIPTS
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 class Watched:
@@ -24,7 +30,7 @@ class Watched:
         self.boot("first")
 
     def boot(self, name):
-        self.machine.write(kernel_log.BOOT_ID, name)
+        self.machine.write(paths.BOOT_ID, name)
 
     def log_xid(self, index, number, text="pid=7, name=train, some text"):
         with self.machine.path(kernel_log.DEVICE).open("a") as log:
@@ -72,15 +78,19 @@ class Watched:
 
     @property
     def failures(self):
-        return withdrawals.load(self.root, paths.FAILURES)
+        return withdrawals.failures(self.root)
 
     @property
     def cordons(self):
-        return withdrawals.load(self.root, paths.CORDONS)
+        return withdrawals.cordons(self.root)
 
     @property
     def events(self):
         return [entry["event"] for entry in events.recent(self.root, 100)]
+
+    def wait_for_passes(self, number):
+        for _ in range(number):
+            until(lambda written=self.report.written: self.report.written > written)
 
     def stored(self, path):
         return json.loads(self.machine.read(path))
@@ -94,16 +104,18 @@ def watched(node):
 
 
 @pytest.fixture
-def running(watched, monkeypatch):
-    """A monitor whose passes and glances the test makes. What it says is in `.words`."""
-    for name, value in watched.machine.env.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr(loop.report, "doctors_findings", lambda *_: [])
-    monkeypatch.setattr(loop, "_DRIVER_PATIENCE", 60)
-    words = []
-    voice = loop.Voice(words.append, lambda problem: words.append(str(problem)))
-    with closing(
-        loop.Monitor(watched.root, watched.root + kernel_log.DEVICE, Publisher(watched.root), voice)
-    ) as monitor:
-        monitor.words = words
-        yield monitor
+def start_monitor(watched):
+    """Starts the real process, and returns once it has reported and doctor has had its say."""
+    processes = []
+
+    def start(*options, interval=30):
+        command = [SCRIPTS / "swarmhook", "monitor", "--interval", str(interval), *options]
+        with (watched.machine.folder / "monitor.log").open("w") as log:
+            processes.append(subprocess.Popen(command, env=watched.machine.env, stderr=log))
+        until(lambda: reports.last_written(watched.root) and watched.report.findings)
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.terminate()
+        assert process.wait() == 0

@@ -1,28 +1,24 @@
+import os
 import shutil
+import signal
 import subprocess
-import threading
-import time
+from dataclasses import replace
 
 import pytest
 
-from swarmhook.engine import resources
-from swarmhook.monitor import cluster, driver, loop
-from swarmhook.runtime import child, paths
-from swarmhook.swarm import placeholders, state
-from swarmhook.swarm.reports import Claim, Supply
+from swarmhook.base import paths
+from swarmhook.node.reports import Claim, Supply
+from swarmhook.swarm import placeholders, relay, state
 from tests.support import api
-from tests.support.machine import SCRIPTS
+from tests.support.dockerd import running_dockerd
 
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+from .conftest import until
 
 
 def supply(watched, kind="gpu_t4"):
-    return next(supply for supply in watched.report.supplies if supply.kind == kind)
+    (found,) = (supply for supply in watched.report.supplies if supply.kind == kind)
+    assert found.count == 2
+    return replace(found, count=None)
 
 
 def test_the_report_has_cards_holders_supplies_and_findings(watched):
@@ -37,66 +33,69 @@ def test_the_report_has_cards_holders_supplies_and_findings(watched):
     assert watched.report.problems == []
 
 
-def test_a_cordon_and_a_lease_are_reported_before_the_next_pass(watched, running):
-    running.make_pass()
+def test_a_cordon_a_lease_and_its_end_are_reported_before_the_next_pass(watched, start_monitor):
+    start_monitor()
+    asked = watched.machine.path(paths.SNAPSHOT + ".asked").stat().st_mtime_ns
+
     watched.run("cordon", 0)
-    running.glance()
-    assert supply(watched) == Supply("gpu_t4", 1)
+    until(lambda: supply(watched) == Supply("gpu_t4", 1))
     outcome = watched.start("notebook", "DOCKER_RESOURCE_GPU_T4=1")
-    running.glance()
-    assert supply(watched) == Supply("gpu_t4", 1, [Claim("", in_service=1)])
+    until(lambda: supply(watched) == Supply("gpu_t4", 1, [Claim("", in_service=1)]))
     shutil.rmtree(outcome.bundle)
-    running.make_pass()
-    assert supply(watched) == Supply("gpu_t4", 1)
+    until(lambda: supply(watched) == Supply("gpu_t4", 1))
+
+    assert watched.machine.path(paths.SNAPSHOT + ".asked").stat().st_mtime_ns == asked
 
 
-def test_the_lease_of_another_engine_is_not_swarms_to_give(watched, running):
+def test_the_lease_of_another_engine_is_not_swarms_to_give(watched):
     watched.machine.create("DOCKER_RESOURCE_GPU_T4=1")
-    running.make_pass()
+    watched.once()
     assert supply(watched).claims == [Claim("", in_service=1)]
 
 
-def test_a_quiet_pass_starts_one_child_and_a_glance_does_nothing(watched, running, monkeypatch):
-    running.make_pass()
-    running.run_once()
-    started, real_call = [], child.call
-    monkeypatch.setattr(child, "call", lambda module, *rest: started.append(module) or real_call(module, *rest))
-    watched.docker.calls.clear()
-    running.glance()
-    assert (started, watched.docker.calls) == ([], [])
-    running.make_pass()
-    assert started == ["swarmhook.nvidia.sampler"]
-
-
-def test_while_the_driver_hangs_reports_go_on_and_the_kernel_is_heard(watched, running, monkeypatch):
-    running.make_pass()
-    release, looks = threading.Event(), []
-    monkeypatch.setattr(driver, "look", lambda *arguments: looks.append(1) or (release.wait() and None))
-    monkeypatch.setattr(loop, "_DRIVER_PATIENCE", 0.05)
-    watched.log_xid(1, 119)
-    for _ in range(3):
-        running.make_pass()
-    release.set()
-    assert (watched.states, len(looks)) == (["ready", "failed", "ready"], 1)
-
-
-def test_a_hung_driver_is_health_unknown(watched, running, monkeypatch):
-    running.make_pass()
-    monkeypatch.setattr(driver.readings, "SECONDS", 0.1)
+def test_the_monitor_makes_the_snapshot_so_that_no_start_asks_the_driver(watched):
+    watched.once()
+    built = watched.machine.path(paths.SNAPSHOT).stat().st_mtime_ns
     watched.machine.set_facts("* hang")
-    running.make_pass()
+
+    assert watched.machine.create("DOCKER_RESOURCE_GPU_L4=1").visible == [watched.uuids[2]]
+    assert watched.machine.path(paths.SNAPSHOT).stat().st_mtime_ns == built
+
+
+def test_while_the_driver_hangs_reports_go_on_and_the_kernel_is_heard(watched, start_monitor):
+    monitor = start_monitor(interval=1)
+    children = ["pgrep", "--parent", str(monitor.pid), "--full", "nvidia"]
+    watched.machine.set_facts("* hang")
+    watched.wait_for_passes(2)
+
+    watched.log_xid(1, 119)
+
+    until(lambda: watched.states == ["ready", "failed", "ready"])
+    watched.wait_for_passes(1)
+    (stuck,) = subprocess.check_output(children).split()
+    os.kill(int(stuck), signal.SIGKILL)
+    watched.machine.set_facts()
+
+
+def test_a_hung_driver_is_health_unknown(watched, monkeypatch):
+    monkeypatch.setattr("swarmhook.node.survey.NVML_SECONDS", 0.3)
+    watched.machine.set_facts("* hang")
+
+    watched.once()
+
     assert [(card.state, card.health_known) for card in watched.report.cards] == [("ready", False)] * 3
-    assert "health unknown: the NVIDIA driver did not answer" in watched.report.problems[0]
+    assert "health unknown: the NVIDIA driver did not answer" in str(watched.report.problems[0])
     assert supply(watched) == Supply("gpu_t4", 2)
 
 
-def test_a_step_that_breaks_stops_no_other_and_is_said_once(watched, running, monkeypatch):
-    monkeypatch.setattr(running._health, "update", lambda *_: 1 / 0)
-    running.make_pass()
-    running.make_pass()
+def test_a_step_that_breaks_stops_no_other_and_is_said_once(watched, monkeypatch):
+    monkeypatch.setattr("swarmhook.nvidia.health.judge", lambda *_: 1 / 0)
+
+    said = watched.once(status=1)
+
     assert watched.states == ["ready"] * 3
-    assert len(running.words) == 1
-    assert watched.report.problems == running.words
+    (problem,) = watched.report.problems
+    assert said.count(str(problem)) == 1
     assert "ZeroDivisionError" in watched.machine.read(paths.TRACEBACKS)
 
 
@@ -106,18 +105,64 @@ def test_without_the_kernels_log_the_driver_is_still_heard(watched):
     assert watched.states == ["ready", "failed", "ready"]
 
 
-@pytest.mark.parametrize("path", [paths.DAEMON_JSON, paths.CORDONS, paths.CONFIG])
-def test_a_node_that_cannot_tell_its_supply_keeps_its_placeholders(watched, running, path):
+@pytest.mark.parametrize(("path", "in_service"), [(paths.DAEMON_JSON, 2), (paths.CORDONS, 0), (paths.CONFIG, 0)])
+def test_a_node_that_would_refuse_every_task_supplies_nothing(watched, path, in_service):
     watched.machine.write(path, "{[")
-    running.make_pass()
+    watched.once()
+    assert supply(watched) == Supply("gpu_t4", in_service)
+    assert path in str(watched.report.problems)
+
+
+def test_a_node_that_cannot_tell_its_kinds_keeps_its_placeholders(watched):
+    watched.machine.write(paths.DAEMON_JSON, "{[")
+    watched.machine.path(paths.OFFER).unlink()
+    watched.once()
     assert watched.report.supplies is None
-    assert path in " ".join(watched.report.problems)
 
 
-def test_a_stopped_docker_is_not_touched(watched):
+def test_a_look_that_a_create_asks_for_is_taken_before_the_next_pass(watched, start_monitor):
+    start_monitor()
+    watched.machine.set_facts("0 recovery 1")
+
+    watched.machine.write(paths.HEALTH_REQUEST, "")
+
+    until(lambda: not watched.machine.path(paths.HEALTH_REQUEST).exists())
+    assert list(watched.failures) == watched.uuids[:1]
+
+
+def test_a_request_that_comes_while_the_driver_is_asked_gets_a_later_answer(watched, start_monitor):
+    monitor = start_monitor()
+    watched.machine.set_facts("0 slow 1500")
+    watched.machine.write(paths.HEALTH_REQUEST, "")
+    until(lambda: subprocess.run(["pgrep", "--parent", str(monitor.pid), "--full", "nvidia"]).returncode == 0)
+
+    watched.machine.write(paths.HEALTH_REQUEST, "again")
+    asked = watched.machine.path(paths.SNAPSHOT + ".asked")
+    before = asked.stat().st_mtime_ns
+    until(lambda: asked.stat().st_mtime_ns != before)
+    first_answer = asked.stat().st_mtime_ns
+
+    until(lambda: not watched.machine.path(paths.HEALTH_REQUEST).exists())
+    assert asked.stat().st_mtime_ns != first_answer
+
+
+def test_hours_are_counted_while_docker_hangs(watched, start_monitor):
+    start_monitor()
+    until(watched.machine.path(paths.USAGE + "/open.json").exists)
+    watched.docker.replies["/containers/json"] = None
+
+    for variable in ("DOCKER_RESOURCE_GPU_T4=1", "DOCKER_RESOURCE_GPU_L4=1"):
+        container = watched.machine.create(variable).bundle.name
+        until(lambda name=container: name in watched.machine.read(paths.USAGE + "/open.json"))
+
+    assert not any(card.holders for card in watched.report.cards)
+
+
+@pytest.mark.parametrize("state", ["inactive", "deactivating", "activating", "failed", ""])
+def test_a_stopped_docker_is_not_touched(watched, state):
     watched.start("train.1", f"DOCKER_RESOURCE_GPU_T4={watched.uuids[0]}", task="t1")
     watched.machine.path("/run/systemd/system").mkdir(parents=True)
-    watched.machine.install("systemctl", "#!/bin/sh\necho active; echo inactive\n")
+    watched.machine.install("systemctl", f"#!/bin/sh\necho active; echo {state}\n")
     watched.docker.calls.clear()
     assert "Docker is not running" in watched.once()
     watched.run("metrics")
@@ -125,32 +170,31 @@ def test_a_stopped_docker_is_not_touched(watched):
     assert (watched.docker.calls, watched.report.supplies) == ([], None)
 
 
+@pytest.mark.parametrize("states", ["active active", "active reloading", "inactive inactive"])
+def test_docker_is_asked_where_that_cannot_start_it(watched, states):
+    watched.machine.path("/run/systemd/system").mkdir(parents=True)
+    watched.machine.install("systemctl", f"#!/bin/sh\nprintf '%s\\n' {states}\n")
+
+    assert "Docker is not running" not in watched.once()
+
+
 @pytest.mark.parametrize(("manager", "leader", "syncs"), [(False, False, 0), (True, False, 0), (True, True, 1)])
-def test_only_the_leader_syncs(watched, running, monkeypatch, manager, leader, syncs):
-    runs = []
+def test_only_the_leader_syncs(watched, manager, leader, syncs):
+    posts = []
+    watched.docker.on_post = lambda path, _query: posts.append(path)
+    watched.docker.replies["/info"]["Swarm"].update(ControlAvailable=manager, NodeID="me")
+    watched.docker.replies["/nodes/me"] = {"ManagerStatus": {"Leader": leader}}
 
-    def sync(api):
-        runs.append(watched.report)
-        return cluster.sync.Outcome(["created a placeholder"], [], cluster.state.fetch(api), [])
+    said = watched.once()
 
-    watched.docker.replies["/info"]["Swarm"]["ControlAvailable"] = manager
-    monkeypatch.setattr(cluster.managers, "is_leader", lambda *_: leader)
-    monkeypatch.setattr(cluster.sync, "run", sync)
-    running.run_once()
-    assert (len(runs), running.words) == (syncs, ["created a placeholder"] * syncs)
+    assert posts == ["/services/create"] * syncs
+    assert said.count(f"created the service {relay.NAME}") == syncs
 
 
-def test_the_real_process_runs_alone_and_ends_cleanly(watched):
-    command = [SCRIPTS / "swarmhook", "monitor", "--interval", "1"]
-    with subprocess.Popen(command, env=watched.machine.env, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            assert "watching" in process.stderr.readline()
-            watched.machine.set_facts("2 recovery 1")
-            assert "a monitor is already running" in watched.run("monitor", status=1)
-            until(lambda: watched.failures)
-        finally:
-            process.terminate()
-    assert process.returncode == 0
+def test_the_monitor_runs_alone(watched, start_monitor):
+    start_monitor()
+
+    assert "a monitor is already running" in watched.run("monitor", status=1)
 
 
 @pytest.mark.parametrize(
@@ -167,25 +211,22 @@ def test_a_node_that_never_had_a_gpu_does_not_miss_the_driver(machine):
         assert "swarmhook_driver_up" not in machine.cli("metrics").output
 
 
-@pytest.mark.parametrize("form", ["--counts", "--no-counts"])
-def test_the_last_card_of_a_kind_is_withheld_once_it_is_excluded(watched, form):
-    watched.run("configure", form)
-    running = resources.group(watched.machine.daemon["node-generic-resources"])
-    swarm = state.build([api.node("a", {"gpu_l4": 1 if form == "--counts" else running["gpu_l4"]})], [], [])
+def test_the_last_card_of_a_kind_is_withheld_once_it_is_excluded(watched):
+    swarm = state.build([api.node("a", {"gpu_l4": 1})], [], [])
 
     def withheld():
         watched.once()
         return [(each.kind, each.size) for each in placeholders.plan(swarm, {"id-a": watched.report}, "x").create]
 
     assert withheld() == []
-    watched.run("configure", "--exclude", 2)
+    with running_dockerd(watched.machine):
+        watched.run("configure", "--exclude", 2)
     assert withheld() == [("gpu_l4", 1)]
 
 
-@pytest.mark.parametrize("form", ["--counts", "--no-counts"])
-def test_a_task_on_an_excluded_card_does_not_cost_a_good_one(watched, form):
-    watched.run("configure", form)
+def test_a_task_on_an_excluded_card_does_not_cost_a_good_one(watched):
     watched.start("train.1", f"DOCKER_RESOURCE_GPU_T4={watched.uuids[0]}", task="t1")
-    watched.run("configure", "--exclude", 0)
+    with running_dockerd(watched.machine):
+        watched.run("configure", "--exclude", 0)
     watched.once()
     assert supply(watched) == Supply("gpu_t4", 1, [Claim("t1", out_of_service=1)])

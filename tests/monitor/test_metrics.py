@@ -5,10 +5,11 @@ from collections import Counter
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from swarmhook.monitor import metrics
-from swarmhook.monitor.metrics import Figures
-from swarmhook.runtime import events, paths
-from swarmhook.swarm.reports import Card, Finding, Holder, Report, User
+from swarmhook.base import events, paths
+from swarmhook.base.errors import Problem
+from swarmhook.monitor import figures, metrics
+from swarmhook.node.cards import Card, Holder, User
+from swarmhook.node.reports import Report
 from tests.support import api
 from tests.support.machine import REPOSITORY
 
@@ -26,9 +27,9 @@ class Scrape:
         return [sample.value for sample in named if labels.items() <= sample.labels.items()]
 
 
-def render(*cards, findings=(), **more):
-    report = Report(list(cards), findings=list(findings))
-    return Scrape(metrics.render(Figures(report, True, Counter(), **more)).decode())
+def render(*cards, findings=(), waiting=None, last_pass=None):
+    families = figures.of(Report(list(cards), findings=list(findings)), True, Counter(), waiting)
+    return Scrape(metrics._text(families + figures.of_the_last_pass(last_pass, None)).decode())
 
 
 def task(name, task_id, **more):
@@ -67,8 +68,8 @@ def test_what_is_not_known_has_no_series():
 
 
 def test_only_a_failure_makes_doctor_unhealthy():
-    assert render(findings=[Finding("a", "warn", "")]).values("doctor_healthy") == [1]
-    assert render(findings=[Finding("a", "ok", ""), Finding("b", "fail", "")]).values("doctor_healthy") == [0]
+    assert render(findings=[Problem("", "", "warn", "a")]).values("doctor_healthy") == [1]
+    assert render(findings=[Problem("", "", "ok", "a"), Problem("", "", "fail", "b")]).values("doctor_healthy") == [0]
 
 
 def test_a_restarted_task_has_the_same_series_and_two_of_one_name_share_one():
@@ -78,7 +79,7 @@ def test_a_restarted_task_has_the_same_series_and_two_of_one_name_share_one():
 
 def test_a_crowd_has_a_bounded_number_of_series_and_the_right_total():
     slots = render(shared_card(*(task(f"s{n}.1", f"t{n}") for n in range(500)))).values("holder_slots")
-    assert (len(slots), sum(slots)) == (metrics.MOST_HOLDERS + 1, 500)
+    assert (len(slots), sum(slots)) == (figures.MOST_HOLDERS + 1, 500)
 
 
 def test_names_stay_text():
@@ -90,9 +91,9 @@ def test_events_are_counted_by_kind_and_start_from_zero_with_a_new_log(machine):
     root = str(machine.root)
     for event in ("refused", "refused", "reassigned"):
         events.record(root, event, "c", '{"event":"refused"}')
-    assert metrics.count_events(root) == {"refused": 2, "reassigned": 1}
+    assert figures.count_events(root) == {"refused": 2, "reassigned": 1}
     machine.path(paths.EVENTS).rename(machine.path(paths.EVENTS + ".1"))
-    assert metrics.count_events(root) == {}
+    assert figures.count_events(root) == {}
 
 
 def test_the_command_needs_no_monitor_and_the_textfile_agrees_with_it(watched):
@@ -144,7 +145,8 @@ def test_a_textfile_in_another_users_folder_is_told_its_own_fix(watched, monkeyp
 def test_the_shipped_rules_and_dashboard_name_only_real_metrics_and_each_rule_is_tested():
     holder = task("llm.1", "t1", memory_mib=1, memory_used_mib=1)
     card = shared_card(holder, memory_mib=1, utilisation=1, memory_used_mib=1)
-    scrape = render(card, findings=[Finding("a", "ok", "")], waiting={"gpu_t4": 1}, last_pass=1)
+    waiting = figures.Waiting({"gpu_t4": 1}, {"waiting": 1})
+    scrape = render(card, findings=[Problem("", "", "ok", "a")], waiting=waiting, last_pass=1)
     rules = (REPOSITORY / "config/prometheus/alerts.yml").read_text()
     dashboard = json.dumps(json.loads((REPOSITORY / "config/grafana/dashboard.json").read_text()))
     assert set(re.findall(r"swarmhook_\w+", rules + dashboard)) <= {sample.name for sample in scrape.samples}

@@ -1,21 +1,19 @@
 """Health from end to end. Each `once` is a new monitor, so all of these also show that a restart forgets nothing."""
 
-import threading
+import json
 
 import pytest
 
-from swarmhook.monitor import driver, loop, record, watch
-from swarmhook.runtime import files, paths
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.base import paths
+from swarmhook.monitor.health import MOST_XID_EVENTS, HealthWatch
+from swarmhook.monitor.threads import Log
+from swarmhook.node.survey import survey
 from tests.support import gpus
+
+from .conftest import until
 
 READY = ["ready"] * 3
 SECOND_FAILED = ["ready", "failed", "ready"]
-
-
-@pytest.fixture(autouse=True)
-def without_doctor(monkeypatch):
-    monkeypatch.setattr("swarmhook.monitor.report.doctors_findings", lambda *_: [])
 
 
 @pytest.mark.parametrize(
@@ -58,7 +56,7 @@ def test_an_applications_xids_are_only_events_and_cannot_flood_the_log(watched):
     for number in range(200, 300):
         watched.log_xid(0, number)
     watched.once()
-    assert len(watched.events) == 2 + watch.MOST_XID_EVENTS
+    assert len(watched.events) == 2 + MOST_XID_EVENTS
 
 
 def test_a_fault_takes_every_slice_of_its_card(watched):
@@ -98,7 +96,7 @@ def test_a_missing_driver_fails_no_card_and_returns_none(watched):
     watched.machine.plug(watched.machine.cards, fault=9)
     assert "health unknown for 3" in watched.once()
     assert watched.states == SECOND_FAILED
-    assert watched.report.problems[0].startswith("health unknown: the NVIDIA driver does not load")
+    assert str(watched.report.problems[0]).startswith("health unknown: NVML does not load")
     assert [card.utilisation for card in watched.report.cards] == [None] * 3
 
 
@@ -113,10 +111,10 @@ def test_a_damaged_record_puts_no_card_back(watched, damage):
     watched.log_xid(1, 62)
     watched.once()
     watched.machine.write("/dev/kmsg", "")
-    watched.machine.write(record.PATH, damage)
+    watched.machine.write(paths.HEALTH, damage)
     assert "begun afresh" in watched.once()
     assert watched.states == SECOND_FAILED
-    assert list(record.load(watched.root).cards) == [watched.uuids[1]]
+    assert list(watched.stored(paths.HEALTH)["cards"]) == [watched.uuids[1]]
 
 
 def test_old_lines_of_the_log_put_no_card_back_when_the_record_is_lost(watched):
@@ -124,73 +122,70 @@ def test_old_lines_of_the_log_put_no_card_back_when_the_record_is_lost(watched):
     for facts in [["1 recovery 1"], []] * 3:
         watched.machine.set_facts(*facts)
         watched.once()
-    watched.machine.write(record.PATH, "")
+    watched.machine.write(paths.HEALTH, "")
     watched.once()
     watched.once()
     assert watched.states == SECOND_FAILED
 
 
-def test_a_slow_answer_from_before_the_fault_does_not_return_the_card(watched, running, monkeypatch):
-    real_look, has_read, may_answer = driver.look, threading.Event(), threading.Event()
+def test_a_slow_answer_from_before_the_fault_does_not_return_the_card(watched, monkeypatch):
+    """In this process, to put the log's line between the driver's reading and its answer."""
+    for name, value in watched.machine.env.items():
+        monkeypatch.setenv(name, value)
+    node = survey(watched.root)
+    health = HealthWatch(watched.root, watched.root + "/dev/kmsg", Log(watched.root, print, print))
 
-    def slow_look(*arguments):
-        sight = real_look(*arguments)
-        has_read.set()
-        may_answer.wait()
-        return sight
+    watched.log_xid(1, 154, "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)")
+    health.update(node.table.cards, None)
+    health.update(node.table.cards, node.inventory)
+    assert (list(watched.failures), watched.events) == ([watched.uuids[1]], ["xid", "failed"])
 
-    running.make_pass()
-    with monkeypatch.context() as patch:
-        patch.setattr(driver, "look", slow_look)
-        patch.setattr(loop, "_DRIVER_PATIENCE", 0)
-        running.make_pass()
-        has_read.wait()
-        watched.log_xid(1, 154, "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)")
-        running.make_pass()
-    may_answer.set()
-    running.make_pass()
-    assert (watched.states, watched.events) == (SECOND_FAILED, ["xid", "failed"])
-    running.make_pass()  # this answer is newer than the fault
-    assert watched.states == READY
+    health.update(node.table.cards, node.inventory)  # this answer is newer than the fault
+    assert watched.failures == {}
 
 
 def test_the_record_of_a_later_release_is_left_alone(watched):
-    watched.machine.write(record.PATH, '{"format": 2}')
+    watched.machine.write(paths.HEALTH, '{"format": 2}')
     assert "has format 2" in watched.once(status=1)
-    assert (watched.stored(record.PATH), watched.states) == ({"format": 2}, READY)
+    assert (watched.stored(paths.HEALTH), watched.states) == ({"format": 2}, READY)
 
 
-def test_an_xid_that_could_not_be_stored_is_read_again(watched, running, monkeypatch):
-    def full(path, *_, **__):
-        raise SwarmhookError(f"cannot write {path} (No space left on device)")
+def test_an_xid_that_could_not_be_stored_is_read_again(watched, start_monitor):
+    start_monitor(interval=1)
+    obstacles = [watched.machine.path(f"{folder}/health.json") for folder in (paths.STATE, paths.RUN)]
+    obstacles[0].unlink()
+    for path in obstacles:
+        path.mkdir()
 
-    running.make_pass()
     watched.log_xid(1, 62)
-    with monkeypatch.context() as patch:
-        patch.setattr(files, "replace", full)
-        running.make_pass()
-    assert not watched.failures
-    running.make_pass()
-    assert watched.states == SECOND_FAILED
+    until(lambda: "health.json" in str(watched.report.problems))
+    for path in obstacles:
+        path.rmdir()
+
+    until(lambda: watched.states == SECOND_FAILED)
 
 
-def test_one_pass_beside_a_running_monitor_counts_nothing_twice(watched, running):
-    running.make_pass()
+def test_one_pass_beside_a_running_monitor_counts_nothing_twice(watched, start_monitor):
+    start_monitor()
     watched.log_xid(1, 62)
     watched.once()
     watched.run("uncordon", 1)
-    running.make_pass()
-    assert (watched.states, watched.events) == (READY, ["xid", "failed", "uncordoned"])
+
+    watched.machine.write(paths.HEALTH_REQUEST, "")
+    until(lambda: not watched.machine.path(paths.HEALTH_REQUEST).exists())
+
+    assert (watched.failures, watched.events) == ({}, ["xid", "failed", "uncordoned"])
 
 
-def test_a_quiet_pass_writes_nothing_to_disk(watched, running):
+def test_a_quiet_pass_writes_nothing_to_disk(watched, start_monitor):
     def stamps():
         return {path: path.stat().st_mtime_ns for path in watched.machine.path("/var").rglob("*")}
 
-    running.make_pass()
+    start_monitor(interval=1)
+    watched.wait_for_passes(2)
     before = stamps()
     watched.machine.write("/dev/kmsg", "eth0: link is up\n")
-    running.make_pass()
+    watched.wait_for_passes(2)
     assert stamps() == before
 
 
@@ -202,3 +197,84 @@ def test_an_xid_from_before_the_driver_first_answered_is_not_lost(watched):
     watched.machine.plug(watched.machine.cards)
     watched.once()
     assert watched.states == SECOND_FAILED
+
+
+@pytest.mark.parametrize("damage", ["", "{", '{"format": 1, "cards": 1}'])
+@pytest.mark.parametrize("path", [paths.HEALTH, paths.STATE + "/failures.json"])
+def test_a_damaged_record_refuses_nobody_and_gives_nobody_the_failed_card(watched, path, damage):
+    watched.machine.set_facts("0 recovery 1")
+    watched.once()
+
+    watched.machine.write(path, damage)
+
+    assert watched.machine.create("DOCKER_RESOURCE_GPU_T4=1").visible == [watched.uuids[1]]
+    assert "2 ready" in watched.once()
+    assert list(watched.stored(paths.HEALTH)["cards"]) == watched.uuids[:1]
+
+
+def test_a_card_that_takes_the_others_with_it_is_alone_kept_out(watched):
+    for boot in range(3):
+        watched.machine.set_facts("1 lost_in_use")
+        watched.once()
+        assert watched.states == ["failed"] * 3
+        advice = json.loads(watched.machine.cli("doctor", "--json").stdout)["checks"]
+        watched.machine.set_facts()
+        watched.boot(f"boot {boot}")
+        watched.once()
+
+    assert watched.states == SECOND_FAILED
+    (healthy,) = (each["fix"] for each in advice if each["message"].startswith("GPU 0"))
+    assert healthy.startswith("drain this node and reboot it") and "most likely GPU 1" in healthy
+
+
+def test_the_end_of_draining_peer_traffic_is_no_reset(watched):
+    watched.log_xid(1, 74)
+    watched.log_xid(1, 154, "GPU recovery action changed from 0x0 (None) to 0x3 (Drain P2P)")
+    watched.log_xid(1, 154, "GPU recovery action changed from 0x3 (Drain P2P) to 0x0 (None)")
+    watched.once()
+    assert watched.states == SECOND_FAILED
+
+
+def test_sleeping_cards_are_not_started_at_each_pass_and_the_kernel_is_still_heard(watched, start_monitor):
+    watched.machine.set_facts("0 persistence 0")
+    start_monitor(interval=1)
+    watched.wait_for_passes(3)
+
+    watched.log_xid(1, 79)
+
+    until(lambda: watched.states == SECOND_FAILED)
+    assert len((watched.machine.folder / "gpus.starts").read_text().split()) == 1
+
+
+@pytest.mark.parametrize("date", ["mars 03", "janv.  3", " 3月 03", "Mär 03", "2026-03-03T"])
+def test_a_log_in_any_language_is_read(watched, date):
+    time = "09:00:01" if date.endswith("T") else " 09:00:01"
+    watched.machine.write("/dev/kmsg", f"{date}{time} gpu1 kernel: NVRM: Xid (PCI:0000:02:00): 79, GPU has fallen\n")
+    watched.once()
+    assert watched.states == SECOND_FAILED
+
+
+def test_an_xid_in_an_unknown_form_is_not_passed_over_in_silence(watched):
+    watched.machine.write("/dev/kmsg", '{"MESSAGE": "NVRM: Xid (PCI:0000:02:00): 79, GPU has fallen off the bus."}\n')
+    assert "has an Xid in a form that cannot be read" in watched.once()
+
+
+def test_a_card_that_could_not_be_started_is_an_event(watched):
+    watched.machine.write("/dev/kmsg", "[  20.1] NVRM: GPU 0000:09:00.0: RmInitAdapter failed! (0x62:0x40:1860)\n")
+    assert "the GPU at 0000:09:00 could not be started: RmInitAdapter failed!" in watched.once()
+
+
+def test_a_long_log_is_read_to_its_end_in_one_pass(watched):
+    watched.log_xid(1, 79)
+    with watched.machine.path("/dev/kmsg").open("a") as log:
+        log.write("something else\n" * 200_000 + "NVRM: loading NVIDIA UNIX x86_64 Kernel Module\n")
+    watched.once()
+    assert watched.states == READY
+
+
+def test_a_log_with_no_end_holds_up_no_pass(watched):
+    endless = watched.machine.folder / "endless.log"
+    with endless.open("w") as file:
+        file.truncate(2**40)
+    for log in ("/dev/zero", endless):
+        assert "3 ready" in watched.once("--kernel-log", log)

@@ -1,15 +1,17 @@
 """Who is on each card, from specs, leases and processes in a scratch folder."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
-from swarmhook.node import occupants
+from swarmhook.base import paths
+from swarmhook.node.look import look
 from swarmhook.node.survey import survey
 from swarmhook.nvidia.gpus import Gpu, Inventory
-from swarmhook.nvidia.readings import Process, Reading, Readings
-from swarmhook.runtime import leases, paths, recovery
+from swarmhook.runtime import leases, recovery
 
+from ..support import api
 from ..support.machine import NVD, sample_spec
 
 ONE, TWO = "1" * 64, "2" * 64
@@ -41,12 +43,16 @@ def process(machine, pid, cgroup="0::/user.slice"):
 
 
 def find(machine, held=(), listed=(), on_a=None, cards=CARDS):
+    cards = [replace(cards[0], processes=on_a), *cards[1:]]
     node = survey(str(machine.root), inventory=Inventory(cards, "550.54.15"))
-    return occupants.find(node, list(held), listed, Readings([Reading("0", A, processes=on_a)]))
+    with api.serve(machine.folder / "docker.sock", **{"containers/json": list(listed)}):
+        for number, lease in enumerate(held):
+            machine.write(f"{paths.LEASES}/{number}.json", json.dumps(lease))
+        return {card.uuid: card for card in look(node).cards}
 
 
 def routes(found):
-    return {gpu: [user.way or "process" for user in present.users] for gpu, present in found.items() if present.users}
+    return {gpu: [user.route for user in present.users] for gpu, present in found.items() if present.users}
 
 
 @pytest.mark.parametrize(
@@ -85,8 +91,8 @@ def test_a_privileged_holder_is_a_user_of_the_other_cards(machine):
     }
     found = find(machine, [lease], [{"Id": ONE, "Names": ["/s_web.1.t"], "Labels": labels}])
     assert routes(found) == {B: ["privileged"]}
-    container = found[A].holders[0].container
-    assert (container.short_name, container.service, container.stack) == ("s_web.1", "s_web", "s")
+    holder = found[A].holders[0]
+    assert (holder.short_name, holder.service, holder.stack) == ("s_web.1", "s_web", "s")
 
 
 def test_the_holder_of_a_slice_is_no_stranger_on_its_card(machine):
@@ -101,16 +107,16 @@ def test_processes_are_put_with_their_container_or_their_user(machine, cgroup):
     for pid, container in ((10, ONE), (11, ONE), (12, TWO)):
         process(machine, pid, cgroup.format(container))
     process(machine, 13)
-    on_a = [Process(10, 100), Process(11, 20), Process(12, 3), Process(13, None)]
+    on_a = [(10, 100), (11, 20), (12, 3), (13, None)]
     present = find(machine, [lease], on_a=on_a)[A]
     assert present.holders[0].memory_used_mib == 120
     inside, outside = present.users
-    assert (inside.container.id, inside.memory_used_mib) == (TWO, 3)
-    assert (outside.container, outside.memory_used_mib) == (None, None)
-    assert (outside.processes[0].user, outside.processes[0].command) == ("root", "python")
+    assert (inside.container, inside.memory_used_mib) == (TWO, 3)
+    assert (outside.container, outside.memory_used_mib) == ("", None)
+    assert (outside.user, outside.command) == ("root", "python")
 
 
-@pytest.mark.parametrize(("on_a", "used"), [([], 0), (None, None), ([Process(99, 500)], None)])
+@pytest.mark.parametrize(("on_a", "used"), [([], 0), (None, None), ([(99, 500)], None)])
 def test_memory_is_zero_only_where_every_process_is_known_to_be_anothers(machine, on_a, used):
     lease = leases.new_lease(run(machine, ONE), ONE, [A], 0)
     assert find(machine, [lease], on_a=on_a)[A].holders[0].memory_used_mib == used

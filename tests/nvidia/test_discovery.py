@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.nvidia import smi
 from swarmhook.nvidia.gpus import Gpu
 from swarmhook.nvidia.kinds import earlier_kinds, model_kind, model_kinds, size_warnings
-from swarmhook.runtime.errors import SwarmhookError
 
 from ..support import gpus
 
@@ -185,14 +185,14 @@ def test_awkward_gpus_do_not_stop_the_others(driver):
     no_memory, refused = gpus.card("NVIDIA Thor", 0, 0), replace(gpus.t4(1), refused=True)
     driver.plug([no_memory, refused, gpus.l4(2)])
     assert re.search(r"GPU 1 .*Insufficient Permissions.* left out", driver.configure().stderr)
-    assert driver.resources == [f"gpu_thor={no_memory.uuid}", f"gpu_l4={gpus.l4(2).uuid}"]
+    assert driver.offered == [f"gpu_thor={no_memory.uuid}", f"gpu_l4={gpus.l4(2).uuid}"]
 
 
 def test_slices_are_found_across_gaps_and_without_a_name(driver):
     card, named, unnamed = gpus.partitioned_a100s(1, places=(2, 6))
     driver.plug([card, named, replace(unnamed, name="?")])
     driver.configure()
-    assert driver.resources == [f"gpu_a100_40gb_mig_1g_5gb={piece.uuid}" for piece in (named, unnamed)]
+    assert driver.offered == [f"gpu_a100_40gb_mig_1g_5gb={piece.uuid}" for piece in (named, unnamed)]
 
 
 @pytest.mark.parametrize(("fault", "words"), [(9, "modprobe"), (18, "reboot"), (0, "no usable GPU")])
@@ -204,7 +204,9 @@ def test_a_driver_that_is_not_ready_changes_nothing(node, fault, words):
     assert node.files() == before
 
 
-def test_no_driver_at_all(machine):
+def test_a_card_with_no_driver_at_all(machine):
+    machine.write("/sys/bus/pci/devices/0000:01:00.0/vendor", "0x10de\n")
+    machine.write("/sys/bus/pci/devices/0000:01:00.0/class", "0x030200\n")
     result = machine.cli("configure")
     assert result.exit_code == 1 and "install the NVIDIA driver" in result.stderr and "--gpus-from" in result.stderr
-    assert list(machine.root.iterdir()) == []
+    assert machine.files() == {}

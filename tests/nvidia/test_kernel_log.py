@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.nvidia import kernel_log
 from swarmhook.nvidia.kernel_log import DriverLoaded, KernelLog, Parser, Position
-from swarmhook.runtime.errors import SwarmhookError
 
 UUID = "GPU-11111111-2222-3333-4444-555555555555"
 LOST = "NVRM: Xid (PCI:0000:02:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus."

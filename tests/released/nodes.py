@@ -2,10 +2,10 @@ import shlex
 import sys
 from pathlib import Path
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 
-def install_as_stored(machine, folder):
+def install_as_stored(machine, folder, fronts=(paths.RUNTIME_FRONT, paths.HOOK_FRONT)):
     """Make it a node that an earlier release configured, and on which `configure` has not run since."""
     machine.write(paths.CONFIG, (folder / "config.toml").read_text())
     machine.write(paths.DAEMON_JSON, (folder / "daemon.json").read_text())
@@ -14,7 +14,7 @@ def install_as_stored(machine, folder):
         "/usr/bin/runc": str(machine.bin / "runc"),
         "/usr/lib/swarmhook/swarmhook/": paths.PACKAGE + "/",
     }
-    for path in (paths.RUNTIME_FRONT, paths.HOOK_FRONT):
+    for path in fronts:
         script = (folder / Path(path).name).read_text()
         for theirs, ours in here.items():
             script = script.replace(f"={theirs}", f"={shlex.quote(ours)}")

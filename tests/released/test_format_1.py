@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from ..support.machine import NVIDIA_HOOK, NVIDIA_RUNTIME
@@ -28,7 +28,7 @@ def test_the_settings_give_the_same_node_and_can_be_removed(upgraded):
     advertised = sorted(upgraded.resources)
     upgraded.write(paths.DAEMON_JSON, json.dumps({**upgraded.daemon, "node-generic-resources": []}))
     upgraded.configure()
-    assert sorted(upgraded.resources) == advertised
+    assert sorted(upgraded.offered) == advertised
     assert upgraded.create("NVIDIA_VISIBLE_DEVICES=all").visible == ["void"]
     upgraded.configure("--remove")
     assert upgraded.daemon == {"default-runtime": "kata", "runtimes": {"kata": {"path": "/usr/bin/kata"}}}

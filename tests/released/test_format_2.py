@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from ..support.machine import NVD
@@ -24,7 +24,8 @@ def test_the_settings_give_the_same_node(upgraded):
     upgraded.path(paths.DAEMON_JSON).unlink()
     upgraded.configure()
     assert sorted(upgraded.resources) == ["big=1", "gpu_t4=4"]
-    assert upgraded.read(paths.CONFIG).startswith((STORED / "config.toml").read_text().partition(".before]")[0])
+    choices = (STORED / "config.toml").read_text().partition(".before]")[0]
+    assert upgraded.read(paths.CONFIG).startswith(choices.replace("format = 2", "format = 3"))
 
 
 def test_the_front_scripts_still_reach_the_package(upgraded):
@@ -39,7 +40,7 @@ def test_the_lease_still_holds_its_memory(upgraded):
     lease = {**json.loads((STORED / "lease.json").read_text()), "bundle": str(bundle), "inode": bundle.stat().st_ino}
     upgraded.write(f"{paths.LEASES}/25-1234.json", json.dumps(lease))
     upgraded.configure("--share", "gpu_t4=1GB")
-    assert "3 GB on GPU 0 and 15 GB on GPU 1 free" in upgraded.create("DOCKER_RESOURCE_GPU_T4=16").refusal
+    assert "2 GB on GPU 0 and 14 GB on GPU 1 free" in upgraded.create("DOCKER_RESOURCE_GPU_T4=16").refusal
 
 
 def test_the_inventory_still_names_a_card_that_is_lost(upgraded):

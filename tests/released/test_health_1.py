@@ -5,18 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from swarmhook.monitor import record
-from swarmhook.node import withdrawals
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 from tests.monitor.conftest import watched as watched
 
 SAMPLES = Path(__file__).with_name("health-1")
+FAILURES = paths.STATE + "/failures.json"
 
 
 @pytest.fixture
 def upgraded(watched):
     """GPU 0 is cordoned, GPU 1 logged an Xid in this boot, and GPU 2 keeps failing."""
-    for path in (paths.CORDONS, paths.FAILURES, record.PATH):
+    for path in (paths.CORDONS, FAILURES, paths.HEALTH):
         watched.machine.write(path, (SAMPLES / Path(path).name).read_bytes())
     return watched
 
@@ -35,18 +34,19 @@ def test_the_monitor_goes_on_from_them(upgraded):
     assert upgraded.states == ["cordoned", "ready", "failed"]
 
 
-def test_this_release_writes_the_same(upgraded):
-    cordons = upgraded.cordons
-    upgraded.machine.path(paths.CORDONS).unlink()
-    with withdrawals.editing(upgraded.root, paths.CORDONS) as entries:
-        entries.update(cordons)
-    record.save(upgraded.root, record.load(upgraded.root))
-    for path in (paths.CORDONS, record.PATH):
-        assert upgraded.stored(path) == json.loads((SAMPLES / Path(path).name).read_text())
-
-
 def test_fields_of_a_later_release_are_passed_over(upgraded):
-    before, document = record.load(upgraded.root), upgraded.stored(record.PATH)
+    document = upgraded.stored(paths.HEALTH)
     document["later"] = document["cards"][upgraded.uuids[1]]["later"] = 1
-    upgraded.machine.write(record.PATH, json.dumps(document))
-    assert record.load(upgraded.root) == before
+    upgraded.machine.write(paths.HEALTH, json.dumps(document))
+
+    assert "begun afresh" not in upgraded.once()
+    assert upgraded.states == ["cordoned", "failed", "failed"]
+
+
+def test_failures_that_the_health_record_lacks_move_into_it(upgraded):
+    upgraded.machine.path(paths.HEALTH).unlink()
+
+    upgraded.once()
+
+    assert not upgraded.machine.path(FAILURES).exists()
+    assert list(upgraded.failures) == upgraded.uuids[1:]

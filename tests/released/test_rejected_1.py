@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from swarmhook.configure import rejected
-from swarmhook.engine.daemon_json import DaemonJson
 
 SAMPLE = Path(__file__).with_name("rejected-1") / "rejected.json"
 
@@ -11,8 +10,3 @@ SAMPLE = Path(__file__).with_name("rejected-1") / "rejected.json"
 def test_it_still_holds_a_value_back(machine):
     machine.write(rejected.PATH, SAMPLE.read_bytes())
     assert "give default-runtime in" in machine.configure(status=1).stderr
-
-
-def test_this_release_writes_the_same(machine):
-    rejected.remember(str(machine.root), DaemonJson('{"default-runtime": "swarmhook"}', ""), DaemonJson("{}", ""))
-    assert machine.read(rejected.PATH) == SAMPLE.read_text()

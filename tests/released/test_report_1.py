@@ -3,9 +3,12 @@
 import json
 from pathlib import Path
 
+from swarmhook.base.errors import Problem
 from swarmhook.engine import client
-from swarmhook.swarm import placeholders, relay, reports, state
-from swarmhook.swarm.reports import Claim, Event, Finding, Holder, Supply, User
+from swarmhook.node import reports
+from swarmhook.node.cards import Holder, User
+from swarmhook.node.reports import Claim, Event, Supply
+from swarmhook.swarm import placeholders, relay, state
 
 from ..support import api
 
@@ -28,12 +31,16 @@ def test_a_report():
     ]
     assert card.users == [User("process", "d" * 64, "notebook", "lab", 4242, "ada", "python3", 12)]
     assert report.supplies == [Supply("gpu_6gb", 0, [Claim("t1", 0, 1), Claim("", 2, 0)])]
-    assert report.findings == [Finding("health", "fail", "GPU 0 has failed", "reset it")]
+    assert report.findings == [Problem("GPU 0 has failed", "reset it", "fail", "health")]
     assert report.events == [Event("2026-12-25T09:13:20Z", "refused", "e" * 64, "no GPU is free", "shop_infer.2")]
 
 
 def test_an_earlier_manager_can_read_what_is_written_now():
-    assert json.loads(reports.encode(reports.parse(REPORT))) == json.loads(REPORT)
+    written = json.loads(reports.encode(reports.parse(REPORT)))
+    for card in written["cards"]:
+        del card["free_slots"]  # it skips the fields that it does not know
+
+    assert written == json.loads(REPORT)
 
 
 def test_a_relays_log(tmp_path, monkeypatch):
@@ -41,7 +48,7 @@ def test_a_relays_log(tmp_path, monkeypatch):
     replies = api.with_relay({"nodes": [api.node("a", {})]}, {"a": api.Log((STORED / "relay.log").read_bytes())})
     with api.serve(tmp_path / "docker.sock", **replies), client.connect() as docker:
         (reading,) = relay.read(docker, state.fetch(docker))
-    assert (reading.condition, reading.age, reading.report) == ("fresh", 7, reports.parse(REPORT))
+    assert (reading.condition, reading.report.age, reading.report) == ("fresh", 7, reports.parse(REPORT))
 
 
 def test_a_placeholder():

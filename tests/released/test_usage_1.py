@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from swarmhook.monitor.usage import book_file, exchange, ledger
-from swarmhook.monitor.usage.totals import Query
-from swarmhook.swarm import courier, reports
-from tests.monitor.usage.conftest import bed as bed
-from tests.monitor.usage.support import NOON, span
+from swarmhook.base import paths
+from swarmhook.node import reports
+from swarmhook.swarm import courier
+from swarmhook.usage import exchange, ledger
+from swarmhook.usage.totals import Query
+from tests.usage.conftest import bed as bed
+from tests.usage.support import NOON, span
 
 SAMPLES = Path(__file__).with_name("usage-1")
 
@@ -22,7 +24,7 @@ def upgraded(bed):
     """A notebook had a slot for half an hour. Training was still running after 90 minutes, when the power failed."""
     bed.lose_power(3 * 3600)
     for name in ("2026-03.db", "open.json"):
-        shutil.copy(SAMPLES / name, bed.root + ledger.FOLDER)
+        shutil.copy(SAMPLES / name, bed.root + paths.USAGE)
     return bed
 
 
@@ -44,16 +46,13 @@ def test_the_monitor_goes_on_from_them(upgraded):
     upgraded.wait(20)
     upgraded.finish("notebook")
     upgraded.wait(10)
-    assert book_file.load(upgraded.root).runs == {}
+    assert upgraded.open_runs == {}
     assert upgraded.seconds() == {"ml_train": 5400, "notebook": 470}
 
 
-def test_this_release_writes_the_same(upgraded, tmp_path):
-    book_file.save(upgraded.root, book_file.load(upgraded.root))
-    assert json.loads(Path(upgraded.root + book_file.FILE).read_text()) == sample("open.json")
-
+def test_the_months_keep_their_tables(upgraded, tmp_path):
     def schema(root):
-        with closing(sqlite3.connect(f"{root}{ledger.FOLDER}/2026-03.db")) as database:
+        with closing(sqlite3.connect(f"{root}{paths.USAGE}/2026-03.db")) as database:
             return database.execute("SELECT sql FROM sqlite_master").fetchall()
 
     ledger.write(str(tmp_path / "new"), [span(NOON)])
@@ -68,8 +67,8 @@ def test_a_manager_of_that_release_is_answered(upgraded):
 def test_a_node_of_that_release_is_asked_and_understood(monkeypatch):
     asked = []
     monkeypatch.setattr(courier, "fetch", lambda _api, _name, question: asked.append(json.loads(question)) or [])
-    exchange.gather(None, Query(NOON, NOON + 3600, "label:team"))
+    exchange.gather(None, Query(NOON, NOON + 3600, ("label:team",)))
     assert asked == [sample("query.json")]
     found = exchange.parse_answer(json.dumps({**sample("answer.json"), "later": 1}).encode())
-    assert {name: amount.reserved for name, amount in found.sums.items()} == {"vision": 3600, "": 450}
-    assert "The monitor was not running for 90 s" in found.caveats[0].message
+    assert {name: amount.reserved for (name,), amount in found.sums.items()} == {"vision": 3600, "": 450}
+    assert "The monitor was not running for 1m" in found.caveats[0].message

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from swarmhook.runtime import allocator
-from swarmhook.runtime.holdings import Holdings
+from swarmhook.runtime.allocator import Holdings
+from swarmhook.runtime.refusals import Shortages
 from swarmhook.runtime.requests import Request
-from swarmhook.runtime.shortages import Shortages
 
 from ..support.tables import allocate, device, grants, held, pool
 
@@ -94,7 +94,8 @@ def test_no_card_is_promised_more_memory_than_it_has(memory, states, steps):
         def room(row, size=size, offered=offered):
             there = [lease for lease in leases if card_of(lease["units"][0]) == row["uuid"]]
             free = {u for u in offered if card_of(u) == row["uuid"]} - {u for lease in there for u in lease["units"]}
-            unpromised = row["memory_mib"] - sum(lease["memory_mib"] for lease in there)
+            in_slots = row["memory_mib"] // (size * GB) * size * GB  # the rest may be the driver's own
+            unpromised = max(in_slots - sum(lease["memory_mib"] for lease in there), 0)
             return min(len(free), unpromised // (size * GB))
 
         fitting = {row["uuid"]: room(row) for row in devices if row["state"] == "ready" and room(row) >= number}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from swarmhook.runtime import events, paths
+from swarmhook.base import events, paths
 
 from ..support import gpus
 from ..support.machine import CUDA_IMAGE, NVD, NVIDIA_HOOK, NVIDIA_RUNTIME
@@ -101,6 +101,7 @@ def test_a_card_in_mig_mode_is_refused(node, start):
     ],
 )
 def test_is_left_alone(node, start, env):
+    node.configure("--unreserved", "allow")
     node.write(paths.DAEMON_JSON, json.dumps({"node-generic-resources": [*node.resources, "gpu_memory=16000"]}))
     outcome = start(*env)
     assert (outcome.status, outcome.stderr) == (0, "")
@@ -124,6 +125,7 @@ def test_spellings_of_the_setting(node, start, setting):
 
 
 def test_broken_settings_refuse_gpu_containers_alone(node, start):
+    node.configure("--unreserved", "allow")
     node.write(paths.CONFIG, "\nswarm-resources = DOCKER_RESOURCE_A,DOCKER_RESOURCE_B  # ours\n")
     for env in ([f"{T4S}={A}"], ["DOCKER_RESOURCE_A=1"], CUDA_IMAGE):
         refusal = start(*env).refusal

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support import gpus
 from ..support.machine import CUDA_IMAGE, NVD, NVIDIA_HOOK, NVIDIA_RUNTIME
@@ -173,6 +173,8 @@ def test_without_nvidias_runtime(node, no_toolkit):
     assert node.create(*CUDA_IMAGE).nodes == []
     assert len(node.create(*CUDA_IMAGE, "SWARMHOOK_UNRESERVED=allow").nodes) == 5
     node.path("/etc/cdi/nvidia.json").unlink()
+    assert "; install the NVIDIA Container Toolkit" in node.create("DOCKER_RESOURCE_GPU_L4=1").refusal
+    node.install("nvidia-ctk", "#!/bin/sh\n")
     assert "nvidia-ctk cdi generate" in node.create("DOCKER_RESOURCE_GPU_L4=1").refusal
     node.set_choice('inject = "nvidia"')
     assert "is not installed" in node.create("DOCKER_RESOURCE_GPU_L4=1").refusal

@@ -13,9 +13,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from swarmhook.runtime import events, files, paths, snapshot
+from swarmhook.base import events, files, paths
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.runtime import snapshot
 from swarmhook.runtime.container import Container
-from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.leases import LeaseBook
 from swarmhook.runtime.requests import Request
 

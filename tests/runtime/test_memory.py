@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from swarmhook.base import events, paths
 from swarmhook.node.choices import Share, parse_share
-from swarmhook.runtime import events, paths
 
 from ..support import gpus
 
@@ -88,7 +88,7 @@ def test_a_spec_that_brings_the_hook_gets_no_second_one(limited):
 OBSTACLES = {
     "driver 615 or later": lambda node: node.plug(node.cards),
     "cgroup v2": lambda node: node.path("/sys/fs/cgroup/cgroup.controllers").unlink(),
-    "toolkit lacks": lambda node: node.install("nvidia-cdi-hook", "#!/bin/sh\n"),
+    "this node lacks": lambda node: node.install("nvidia-cdi-hook", "#!/bin/sh\n"),
     "systemd cgroup driver": lambda node: None,
 }
 
@@ -110,4 +110,6 @@ def test_a_share_under_the_kind_gpu_stays_a_share_while_daemon_json_is_broken(dr
 
 def test_a_size_that_is_misspelt_refuses_the_tasks_that_depend_on_it(shared):
     shared.write(paths.CONFIG, shared.read(paths.CONFIG).replace('"6GB"', '"6G B"'))
+    assert shared.create(f"{SHARE}=1").env["SWARMHOOK_GPU_MEMORY_MIB"] == "6144"
+    shared.path(paths.OFFER).unlink()
     assert "share = '6G B'" in shared.create(f"{SHARE}=1").refusal

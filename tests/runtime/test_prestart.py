@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from swarmhook.runtime import limits, paths
+from swarmhook.base import limits, paths
 
 from ..support import gpus
 from ..support.machine import NVD, NVIDIA_HOOK, SCRIPTS

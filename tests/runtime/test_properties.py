@@ -3,11 +3,12 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swarmhook.runtime import decide, fastjson, ids, snapshot, spec
+from swarmhook.base import fastjson, ids
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.runtime import decide, snapshot, spec
 from swarmhook.runtime.container import Container
-from swarmhook.runtime.errors import SwarmhookError
 from swarmhook.runtime.leases import LeaseBook
-from swarmhook.runtime.runc_args import RuncCall
+from swarmhook.runtime.wrapper import RuncCall
 
 from ..support import gpus
 from ..support.machine import sample_spec

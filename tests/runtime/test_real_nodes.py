@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from swarmhook.runtime import events, paths, snapshot
+from swarmhook.base import events, paths
+from swarmhook.runtime import snapshot
 
 from ..support import gpus
 from ..support.machine import CUDA_IMAGE, NVD, NVIDIA_HOOK, NVIDIA_RUNTIME
@@ -199,7 +200,7 @@ def test_a_driver_that_has_become_slow_is_waited_for_where_nvidias_runtime_needs
 @pytest.mark.parametrize("has_spec", [True, False])
 def test_after_a_reboot_a_count_finds_its_cards_though_the_driver_is_slow(node, has_spec):
     node.configure("--counts")
-    node.write(snapshot.DRIVER_VERSION, "as after a reboot, the remembered inventory no longer holds")
+    node.write(paths.DRIVER_VERSION, "as after a reboot, the remembered inventory no longer holds")
     node.write(paths.SNAPSHOT + ".asked", "")
     node.set_facts("0 slow 3500")
     if not has_spec:
@@ -223,7 +224,7 @@ def test_the_last_good_inventory_is_dropped_when_the_drivers_files_change(node):
     node.create("DOCKER_RESOURCE_GPU_L4=1")
     node.plug(node.cards, fault=18)
     assert "supports CUDA" in node.create(RESERVED, "NVIDIA_REQUIRE_CUDA=cuda>=13").refusal
-    node.write(snapshot.DRIVER_VERSION, "NVRM version: another")
+    node.write(paths.DRIVER_VERSION, "NVRM version: another")
     assert node.create(RESERVED, "NVIDIA_REQUIRE_CUDA=cuda>=13").visible == [B]
 
 
@@ -232,7 +233,8 @@ GPUS_FLAG = {"hooks": {"prestart": [{"path": f"/usr/bin/{NVIDIA_HOOK}"}]}}
 
 @pytest.mark.parametrize("unreserved", ["allow", "deny"])
 @pytest.mark.parametrize(("earlier", "went_to"), [("", "runc"), ("crun", "runc"), ("gpu", NVIDIA_RUNTIME)])
-def test_the_gpus_flag_goes_where_it_went_before_configure(machine, unreserved, earlier, went_to):
+def test_the_gpus_flag_goes_where_it_went_before_configure(driver, unreserved, earlier, went_to):
+    machine = driver
     runtimes = {"gpu": {"path": NVIDIA_RUNTIME}, "crun": {"path": "crun"}}
     machine.write(paths.DAEMON_JSON, json.dumps({"default-runtime": earlier, "runtimes": runtimes}))
     machine.configure("--unreserved", unreserved)
@@ -276,8 +278,9 @@ def test_a_bad_value_that_only_configure_acts_on_stops_only_configure(node, line
     assert line.split()[0] in node.configure(status=1).stderr
 
 
-@pytest.mark.parametrize("line", ["exclude = true", 'inject = "x"', "counts = true\nshare = 0"])
+@pytest.mark.parametrize("line", ["exclude = true", 'inject = "x"', "share = 0"])
 def test_a_bad_value_on_which_tasks_depend_refuses_them(node, line):
+    node.path(paths.OFFER).unlink()
     node.set_choice(line)
     assert "make it " in node.create(RESERVED).refusal
 
@@ -301,7 +304,7 @@ def copy_of_the_package(node):
 WANT_NO_GPU = [f"{NVD}=void", "DOCKER_RESOURCE_SSD=1", "BUILT_WITH_CUDA_VERSION=12"]
 
 
-@pytest.mark.parametrize("module", ["runtime/launch.py", "runtime/child.py", "runtime/unreserved.py", "node/table.py"])
+@pytest.mark.parametrize("module", ["runtime/launch.py", "base/processes.py", "runtime/unreserved.py", "node/table.py"])
 def test_a_damaged_module_stops_no_container_that_wants_no_gpu(node, module):
     node.configure("--hook")
     (copy_of_the_package(node) / module).write_text("def (")

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from swarmhook.runtime import events, paths
+from swarmhook.base import events, paths
 from swarmhook.runtime.leases import LeaseBook
 
 from ..support import api, gpus
@@ -46,13 +46,6 @@ def test_a_task_from_before_swarmhook_keeps_its_card(node, value, fields, left):
     earlier = running(node.bundle(f"{T4S}={value}", **fields))
     assert node.create(f"{T4S}=1").visible == [left]
     assert earlier.name in node.create(f"{T4S}=1").refusal
-
-
-def test_a_slot_from_the_first_release_is_one_slot(node):
-    node.configure("--share", "2")
-    running(node.bundle(f"{L4S}={L4}"))
-    assert node.create(f"{L4S}=1").visible == [L4]
-    assert "0 free" in node.create(f"{L4S}=1").refusal
 
 
 def test_only_running_containers_with_gpus_are_recovered(node):

@@ -1,7 +1,7 @@
 import pytest
 
-from swarmhook.runtime import requirements, snapshot
-from swarmhook.runtime.errors import SwarmhookError
+from swarmhook.base.errors import SwarmhookError
+from swarmhook.runtime import image_needs, snapshot
 
 from ..support.tables import device
 
@@ -24,14 +24,14 @@ FACTS = {"cuda": "12.4", "driver": "550.54.15", "brand": "tesla", "arch": "7.5"}
     ],
 )
 def test_expressions(expression, expected):
-    assert requirements.holds(expression, FACTS) == expected
+    assert image_needs.holds(expression, FACTS) == expected
 
 
 def check(env, **settings):
     known = snapshot.empty()
     known.update(cuda="12.4", driver="550.54.15", devices={"a": device("a")})
     known["settings"].update(settings)
-    return requirements.check(env, ["a"], known)
+    return image_needs.check(env, ["a"], known)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,4 @@ def test_other_misses_are_only_reported(env, misses):
     [("", False), ("0,1", False), ("-1", False), ("GPU-b", False), ("2", True), ("0, 3", True), ("GPU-c", True)],
 )
 def test_cuda_visible_devices_counts_from_the_containers_own_gpus(value, is_a_mistake):
-    assert (
-        bool(requirements.cuda_selection_mistake({"CUDA_VISIBLE_DEVICES": value}, ["GPU-a", "GPU-b"])) == is_a_mistake
-    )
+    assert bool(image_needs.cuda_selection_mistake({"CUDA_VISIBLE_DEVICES": value}, ["GPU-a", "GPU-b"])) == is_a_mistake

@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from swarmhook.base import paths
 from swarmhook.nvidia import procfs
-from swarmhook.runtime import paths, snapshot
+from swarmhook.runtime import snapshot
 
 from ..support import gpus
 from ..support.machine import CUDA_IMAGE, NVIDIA_RUNTIME
@@ -84,8 +85,8 @@ def test_unwritable_state_stops_reservations_alone(node):
     node.path(paths.RUN).rename(node.path("/run/aside"))
     node.write(paths.RUN, "a file in the way")
     node.write("/var/log/swarmhook", "a file in the way")
-    assert node.create(*CUDA_IMAGE).went_to == NVIDIA_RUNTIME
-    assert "cannot write" in node.create(ONE).refusal
+    assert node.create(*CUDA_IMAGE).went_to == "runc"
+    assert "/run/swarmhook/" in node.create(ONE).refusal
 
 
 def test_without_nvml_a_spec_is_checked_against_the_kernel_module(node):

@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
+from swarmhook.base import limits, paths
 from swarmhook.configure import front
 from swarmhook.node import settings
-from swarmhook.runtime import limits, paths
-from swarmhook.runtime.runc_args import RuncCall
+from swarmhook.runtime.wrapper import RuncCall
 
 from ..support import gpus
 from ..support.machine import CUDA_IMAGE, NVD, NVIDIA_RUNTIME, SCRIPTS, sample_spec
@@ -73,6 +73,7 @@ def test_the_command_line_is_read_as_runc_reads_it(configured, entry, line, crea
     ],
 )
 def test_unreserved_containers_go_where_they_would_have_gone(configured, env, fields, went_to):
+    configured.configure("--unreserved", "allow")
     assert configured.create(*env, **fields).went_to == went_to
 
 
@@ -201,7 +202,11 @@ def test_the_create_path_imports_only_these_modules(node):
     node.create("DOCKER_RESOURCE_GPU_L4=1")  # builds the snapshot
     bundle = node.bundle(RESERVED, *CUDA_IMAGE)
     used = imports(paths.LAUNCHER, "1", "runtime", str(node.bin / "runc"), "", "create", "-b", str(bundle), "id")
-    others = {name for name in used - imports("-c", "import os") if not name.startswith("swarmhook.runtime")}
+    others = {
+        name
+        for name in used - imports("-c", "import os")
+        if not name.startswith(("swarmhook.runtime", "swarmhook.base"))
+    }
     assert others <= {"swarmhook", "__future__", "_json", "_signal", "fcntl", "gc", "time"}
     assert "swarmhook.runtime.cdi" in used
 

@@ -1,6 +1,7 @@
 import pytest
 
-from swarmhook.swarm.reports import Card, Report
+from swarmhook.node.cards import Card
+from swarmhook.node.reports import Report
 
 from ..support import api
 from ..support.stacks import CONVERTIBLE, count_of, devices, reserving, service
@@ -49,12 +50,30 @@ def second(source):
         (count_of(1) + "    ipc: host\n    volumes: [{type: tmpfs, target: /dev/shm}]\n", []),
         (count_of(1) + "    shm_size: 1g\n    volumes: ['/dev/shm:/dev/shm/:rw']\n", []),
         (service("ipc: host\n"), []),
+        (
+            service("command: serve ${CONTEXT:-${DEFAULT:-4096}}\n"),
+            ["4 error a stack cannot nest variables, and would pass on a part of '${CONTEXT:-${DEFAULT:-4096}}'"],
+        ),
+        (service("ports: ['${A:-${B}}:80']\n"), ["4 error a stack cannot nest variables"]),
+        (service("command: sh -c 'echo $${A:-$${B:-1}} ${C:-1} ${D:-2}'\n"), []),
+        (service('restart: "no"\n'), ["4 warning a stack ignores restart: no, and runs it again whenever it ends"]),
+        (service("restart: on-failure:3\n"), ["4 warning a stack ignores restart: on-failure"]),
+        (service('restart: "no"\ndeploy: {restart_policy: {condition: none}}\n'), []),
+        (service("restart: unless-stopped\n"), []),
+        (count_of(2).replace("gpu_t4", "gpu_a100_mig_1g_10gb"), ["8 warning it reserves several MIG slices"]),
+        (
+            service("container_name: llm\n") + "  chat: {image: chat, environment: {BACKEND: 'http://llm:9000'}}\n",
+            ["4 warning a stack ignores container_name, so chat will not find the host 'llm'"],
+        ),
+        (service("container_name: llm\n"), []),
+        ("services: {app: {image: 'detect:${RELEASE_FOR_TEST}'}}", ["1 warning its image depends on RELEASE_FOR_TEST"]),
+        ("services: {app: {image: 'detect:${RELEASE_FOR_TEST:-1}'}}", []),
         (count_of(1) + "    command: sh -c 'CUDA_VISIBLE_DEVICES=3 train'\n", ["11 error CUDA_VISIBLE_DEVICES is '3'"]),
         (count_of(2) + "    command: CUDA_VISIBLE_DEVICES=0 a & CUDA_VISIBLE_DEVICES=1 b\n", []),
         ("services: {app: {build: .}}", ["1 warning it has no image"]),
         (service("privileged: true\npid: host\n"), ["4 warning a stack ignores privileged", "5 warning a stack"]),
         (service("privileged: false\nports: ['80:80', '0.0.0.0:81:81']\n"), []),
-        (service("devices: [/dev/dri]\n"), ["4 warning a stack ignores devices ('/dev/dri')"]),
+        (service("devices: [/dev/dri]\n"), ["4 warning a stack ignores the device '/dev/dri'; on each drained node"]),
         (service("ports: ['127.0.0.1:${PORT:-80}:80']\n"), ["4 warning a stack ignores the address in '127.0.0.1:80"]),
         (service("") + "networks: {back: {driver: bridge}}\n", ["4 warning the network back is a bridge"]),
     ],
@@ -75,7 +94,7 @@ def test_check_offline(machine, source, expected):
         (1, "${GPU:-1}", "error CUDA_VISIBLE_DEVICES is '${GPU:-1}', so CUDA sees no GPU"),
         (1, "all", "error CUDA_VISIBLE_DEVICES is 'all', so CUDA sees no GPU"),
         (1, "", "error CUDA_VISIBLE_DEVICES is '', so CUDA sees no GPU"),
-        (1, "GPU-3f6a", "error CUDA_VISIBLE_DEVICES is 'GPU-3f6a', but a stack cannot choose its card"),
+        (1, "GPU-3f6a", "error CUDA_VISIBLE_DEVICES is 'GPU-3f6a', but a service cannot choose its card"),
         (1, "${GPU}", "warning CUDA_VISIBLE_DEVICES is '${GPU}', and CUDA sees no GPU if"),
         (1, "0,1", "warning CUDA_VISIBLE_DEVICES is '0,1', which names more GPUs"),
         (2, "1", "warning CUDA_VISIBLE_DEVICES is '1', so CUDA sees 1 of the 2 GPUs"),
@@ -119,6 +138,18 @@ def test_check_against_a_cluster(machine, source, expected):
     assert len(found) == bool(expected) and expected in "".join(found)
 
 
+@pytest.mark.parametrize("is_reported", [True, False])
+def test_sharing_is_not_advised_for_a_count_of_slots(machine, is_reported):
+    replies = {"nodes": [api.node("a", {"gpu_l4": 4})]}
+    if is_reported:
+        replies = api.with_relay(replies, {"a": Report(cards=[Card("GPU-1", "ready", kinds=["gpu_l4"], slots=4)])})
+    else:
+        replies["nodes"][0]["Description"]["Engine"]["Labels"]["swarmhook.gpu.count"] = "1"
+    with api.serve(machine.folder / "docker.sock", **replies):
+        (found,) = check(machine, count_of(1, "gpu_l4", deploy="replicas: 5\n"))
+    assert found.endswith("lower replicas, reserve less, or add GPUs")
+
+
 def by_size(machine, source, reported=True):
     """A T4, and a cordoned L4, in slots of 1 GB on one node. Swarm knows only their total."""
     cards = [
@@ -149,3 +180,24 @@ def test_room_for_shares_is_counted_card_by_card(machine):
 def test_many_slots_are_still_one_gpu_to_cuda(machine):
     source = count_of(6, "gpu_1gb") + "    environment: [CUDA_VISIBLE_DEVICES=1]\n"
     assert_begin_with(by_size(machine, source), ["11 error CUDA_VISIBLE_DEVICES is '1', so CUDA sees no GPU"])
+
+
+@pytest.mark.parametrize("placement", ["{max_replicas_per_node: 1}", "{constraints: [node.role==manager]}"])
+def test_placement_that_leaves_no_room_is_an_error(machine, placement):
+    with api.serve(machine.folder / "docker.sock", nodes=[api.node("a", {"gpu_t4": 2}), api.node("b", {})]):
+        (found,) = check(machine, count_of(1, deploy=f"replicas: 2\nplacement: {placement}\n"))
+    assert "error its placement leaves room for" in found
+
+
+@pytest.mark.parametrize(
+    ("device", "offer"),
+    [
+        ("/dev/net/tun:/dev/net/tun", "tun=/dev/net/tun"),
+        ("amd.com/gpu=all", "gpu_amd=amd.com/gpu"),
+        ("/dev/dri", "dri=/dev/dri"),
+    ],
+)
+def test_a_device_gets_its_command_and_its_reservation(machine, device, offer):
+    (found,) = check(machine, service(f"devices: ['{device}']\n"))
+    assert f"'sudo swarmhook configure --device {offer} --restart'" in found
+    assert f"{{kind: {offer.partition('=')[0]}, value: 1}}" in found

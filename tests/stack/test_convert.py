@@ -44,7 +44,7 @@ services:
                     -   driver: amd
                         capabilities: [gpu]
                     -   driver: nvidia   # ours
-                        device_ids: ["${GPU}"]
+                        device_ids: ["${GPU:-0}"]
                         capabilities: [gpu, video]
 
     # the database
@@ -63,7 +63,7 @@ services:
     )
     added += '        environment:\n            NVIDIA_DRIVER_CAPABILITIES: "compute,utility,video"\n'
     assert result.stdout == source.replace(ours, added).replace("'3.2'", "'3.8'")
-    assert all(words in result.stderr for words in ("(${GPU})", "not NVIDIA's", "raised the version"))
+    assert all(words in result.stderr for words in ("(${GPU:-0})", "not NVIDIA's", "raised the version"))
 
 
 @pytest.mark.parametrize(
@@ -247,4 +247,9 @@ def test_following_the_note_on_monitoring_reserves_nothing(machine):
 def test_other_devices_stay_and_relative_folders_are_mentioned(machine):
     result = convert(machine, service("devices: [/dev/dri, /dev/nvidia0]\nvolumes: [./models:/models, cache:/cache]\n"))
     assert services_in(result)["app"]["devices"] == ["/dev/dri"]
-    assert "ignores devices ('/dev/dri')" in result.stderr and "mounted from here (./models)" in result.stderr
+    assert "--device dri=/dev/dri" in result.stderr and "mounted from here (./models)" in result.stderr
+
+
+def test_a_list_of_devices_in_a_variable_is_not_guessed_at(machine):
+    result = convert(machine, devices('- {driver: nvidia, device_ids: ["${CARDS}"], capabilities: [gpu]}\n'))
+    assert result.exit_code == 1 and "takes its GPUs from the variable CARDS" in result.stderr

@@ -91,7 +91,7 @@ def test_what_swarmhook_explains_is_not_said_twice(with_docker, source):
     [
         (service("image: again\n"), "4 error Docker says: yaml:"),
         (service("", head="version: '2.4'\n"), "1 error Docker says: unsupported Compose file version: 2.4"),
-        (service("", head="version: 3.8\n"), "1 error Docker says: version must be a string; write version"),
+        (service("", head="version: 3.8\n"), "1 error Docker says: version must be a string; remove the line"),
         (service("labels: {a.b: [c]}\n"), "4 error Docker says: services.app.labels.a.b must be"),
     ],
 )
@@ -123,3 +123,8 @@ def test_a_docker_that_cannot_answer_does_not_fail_the_file(machine, monkeypatch
     machine.install("docker", f"#!/bin/sh\n{script}\n")
     (found,) = check(machine, count_of(1))
     assert found.startswith("1 warning") and words in found
+
+
+def test_what_only_the_version_forbids_is_blamed_on_the_version(with_docker):
+    (found,) = check(with_docker, 'version: "3.3"\n' + service("init: true\n"))
+    assert found.startswith("1 error Docker says:") and found.endswith("remove the line with version")

@@ -8,12 +8,15 @@ import re
 import socketserver
 import struct
 import threading
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs
 
-from swarmhook.swarm import placeholders, relay, reports, task_logs
+from swarmhook.node import reports
+from swarmhook.swarm import placeholders, relay, task_logs
+from swarmhook.swarm.images import Image
 
 NO_REPORT = object()
 
@@ -23,12 +26,21 @@ class Log:
     """What a task has printed. It is served as Docker serves it: the last entries, each in a frame."""
 
     text: bytes
+    later: bytes = b""  # what it prints while its log is followed
+    complaint: bytes = b""  # Docker's own, in place of the rest
 
     def tail(self, number):
+        if self.complaint:
+            return struct.pack(">B3xI", 3, len(self.complaint)) + self.complaint
+        entries = self._entries(self.text)
+        return b"".join([*(entries if number == "all" else entries[-int(number) :]), *self._entries(self.later)])
+
+    @staticmethod
+    def _entries(text):
         size = task_logs.ENTRY_SIZE
-        lines = self.text.splitlines(keepends=True)
+        lines = text.splitlines(keepends=True)
         entries = [line[start : start + size] for line in lines for start in range(0, len(line), size)]
-        return b"".join(struct.pack(">B3xI", 1, len(entry)) + entry for entry in entries[-number:])
+        return [struct.pack(">B3xI", 1, len(entry)) + entry for entry in entries]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -37,20 +49,41 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path, _, query = re.sub(r"^/v[\d.]+", "", self.path).partition("?")
         self.server.calls.append(path)
+        if path.startswith("/images/") and path not in self.server.replies:
+            self.send_error(404)
+            return
         body = self.server.replies[path]
         if callable(body):
             body = body()
         if body is None:
             self.server.closing.wait()
             return
+        if isinstance(body, Iterator):
+            self._stream(body)
+            return
         if isinstance(body, Log):
-            body = body.tail(int(parse_qs(query)["tail"][0]))
+            body = body.tail(parse_qs(query).get("tail", ["all"])[0])
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         with suppress(BrokenPipeError):
             self.wfile.write(body)
+
+    def _stream(self, pieces):
+        self.send_response(200)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        with suppress(OSError):
+            for piece in pieces:
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
+        self.close_connection = True
+
+    def do_POST(self):
+        path, _, query = re.sub(r"^/v[\d.]+", "", self.path).partition("?")
+        self.server.on_post(path, parse_qs(query))
+        self.send_response(204)
+        self.end_headers()
 
     def log_message(self, *_):
         pass
@@ -67,8 +100,12 @@ def info(manager=True, **more):
     return {"Name": os.uname().nodename, **usual, **more}
 
 
+def _as_dockerd_reads(kind, value):
+    return named_resource(kind, int(value) if value.isdigit() else value)
+
+
 def info_after_reading(daemon_json, **more):
-    named = [named_resource(*entry.split("=")) for entry in daemon_json.get("node-generic-resources", ())]
+    named = [_as_dockerd_reads(*entry.split("=")) for entry in daemon_json.get("node-generic-resources", ())]
     settings = {"Runtimes": daemon_json.get("runtimes", {}), "Labels": daemon_json.get("labels", [])}
     default = daemon_json.get("default-runtime", "runc")
     return info(**{"GenericResources": named, "DefaultRuntime": default, **settings, **more})
@@ -76,7 +113,9 @@ def info_after_reading(daemon_json, **more):
 
 @contextmanager
 def serve(socket, **replies):
-    """A reply of None never comes, and a function is called for one. `replies` may be changed while it runs."""
+    """A reply of None never comes, a function is called for one, and an iterator is streamed.
+
+    `replies` may be changed while it runs."""
     usual = {"version": {"ApiVersion": "1.45"}, "info": info(), "containers/json": [], "nodes": [], "services": []}
     with _Server(str(socket), _Handler) as server:
         server.calls, server.closing = [], threading.Event()
@@ -128,16 +167,18 @@ def service(name, wants, replicas=1, placement=None, job=False, **reservations):
 
 def task(of, slot, on=None, holds=None, state=None, error="", created=0):
     state = state or ("running" if on else "pending")
-    times = dict.fromkeys(("CreatedAt", "UpdatedAt"), f"2026-01-01T00:00:{created:02}.000000000Z")
+    stamp = f"2026-01-01T00:00:{created:02}.000000000Z"
+    container = {"ContainerID": "c" * 64, "PID": 4242}
     desired = "complete" if "ReplicatedJob" in of["Spec"]["Mode"] else "running"
     return {
         "ID": f"{of['ID']}-{slot}-{on}-{created}",
-        **times,
+        "CreatedAt": stamp,
+        "UpdatedAt": stamp,
         "ServiceID": of["ID"],
         "Spec": of["Spec"]["TaskTemplate"],
         **({"Slot": slot} if slot else {}),
         **({"NodeID": f"id-{on}"} if on else {}),
-        "Status": {"State": state, "Err": error, "ContainerStatus": {"ContainerID": "c" * 64, "PID": 4242}},
+        "Status": {"State": state, "Err": error, "Timestamp": stamp, "ContainerStatus": container},
         "DesiredState": "shutdown" if state in ("failed", "rejected", "shutdown") else desired,
         "GenericResources": _resources(holds or {}),
     }
@@ -162,7 +203,7 @@ def with_relay(replies, reports_by_node, age=0):
 
     Each has a Report written `age` seconds ago, the bytes of a file, a Log, NO_REPORT, or None if it never answers.
     """
-    relay_service = own_service(relay.specification("busybox", []))
+    relay_service = own_service(relay.specification(Image("busybox", "busybox"), []))
     tasks = {name: task(relay_service, None, name) for name in reports_by_node}
     logs = {f"tasks/{tasks[name]['ID']}/logs": _relay_log(report, age) for name, report in reports_by_node.items()}
     services = [*replies.get("services", ()), relay_service]
@@ -176,7 +217,8 @@ def _relay_log(report, age):
     if isinstance(report, reports.Report):
         now = reports.stamped(report)
         report = reports.encode(replace(now, written=now.written - age, uptime=uptime - age))
-    return Log(relay_line(b"" if report is NO_REPORT else report, uptime) * 3)
+    line = relay_line(b"" if report is NO_REPORT else report, uptime)
+    return Log(line * 3, later=line)
 
 
 def large_cluster(node_count):

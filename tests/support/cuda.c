@@ -2,7 +2,7 @@
  *
  *   SIMULATED_CUDA_UUIDS  32 hex digits for each minor, in order, with nothing between them
  *   SIMULATED_CUDA_DEV    the folder of the nodes, if it is not /dev
- *   SIMULATED_CUDA_FAULT  the name of a call that fails, or "crash", or "corrupt"
+ *   SIMULATED_CUDA_FAULT  the name of a call that fails, or "crash", "corrupt" or "no fabric"
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_CONTEXT = 201, UNKNOWN = 999 };
+enum { OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_READY = 802, UNKNOWN = 999 };
 
 static int minors[8], count, context;
 static void *current;
@@ -31,6 +31,7 @@ int cuGetErrorName(int code, const char **name) {
     switch (code) {
     case OUT_OF_MEMORY: *name = "CUDA_ERROR_OUT_OF_MEMORY"; return 0;
     case NO_DEVICE: *name = "CUDA_ERROR_NO_DEVICE"; return 0;
+    case NOT_READY: *name = "CUDA_ERROR_SYSTEM_NOT_READY"; return 0;
     case UNKNOWN: *name = "CUDA_ERROR_UNKNOWN"; return 0;
     default: *name = NULL; return 1;
     }
@@ -45,6 +46,7 @@ int cuInit(unsigned flags) {
     puts("a line of the library's own");
     fflush(stdout);
     if (is_fault("crash")) _exit(139);
+    if (is_fault("no fabric")) return NOT_READY;
     if (!has_node("nvidiactl") || !has_node("nvidia-uvm")) return UNKNOWN;
     for (int minor = 0; minor < 8; minor++) {
         char name[16];

@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import contextmanager
 
-from swarmhook.engine.dockerd_flags import PID_FILE
+from swarmhook.engine.dockerd import PID_FILE
 
 
 @contextmanager

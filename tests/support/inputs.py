@@ -2,12 +2,13 @@
 
 import json
 
+from swarmhook.base import fastjson
 from swarmhook.configure.config_edit import ConfigEditor
 from swarmhook.engine.daemon_json import DaemonJson
 from swarmhook.formats import cdi_format
 from swarmhook.node import settings
 from swarmhook.nvidia import smi
-from swarmhook.runtime import fastjson, spec
+from swarmhook.runtime import spec
 from swarmhook.stack.check import check
 from swarmhook.stack.convert import convert
 from swarmhook.stack.model import StackFile

@@ -1,5 +1,6 @@
 """A node in a scratch folder: swarmhook is real, and runc and NVIDIA's programs only record their calls."""
 
+import hashlib
 import json
 import os
 import shlex
@@ -11,14 +12,17 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
+from swarmhook.base import paths
 from swarmhook.cli.main import main
-from swarmhook.runtime import paths
+from swarmhook.node import offers
+from swarmhook.runtime.recovery import DOCKER_BUNDLES
 
 from . import gpus
 
 REPOSITORY = Path(__file__).parents[2]
 SCRIPTS = Path(sys.executable).parent
 NVD = "NVIDIA_VISIBLE_DEVICES"
+CONTAINERS = "/var/lib/docker/containers"
 CUDA_IMAGE = (f"{NVD}=all", "CUDA_VERSION=12.2.0", "NVIDIA_REQUIRE_CUDA=cuda>=12.2")
 NVIDIA_RUNTIME, NVIDIA_HOOK = "nvidia-container-runtime", "nvidia-container-runtime-hook"
 _HOST_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random")
@@ -145,6 +149,38 @@ class Machine:
     @property
     def resources(self):
         return self.daemon.get("node-generic-resources", [])
+
+    @property
+    def offered(self):
+        """The resources, with each count of ours spelt out as the units that it means."""
+        stored = offers.load(str(self.root))
+        entries = []
+        for entry in self.resources:
+            kind, _, value = entry.partition("=")
+            is_our_count = value.isdigit() and kind in stored
+            entries += [f"{kind}={unit}" for unit in stored[kind].units] if is_our_count else [entry]
+        return entries
+
+    def record(self, container, name, task="", env=(), state=None, labels=None, **host_config):
+        """Put a container into Docker's files."""
+        labels = {**({"com.docker.swarm.task.id": task} if task else {}), **(labels or {})}
+        config = {"Labels": labels, "Env": list(env)}
+        record = {
+            "Name": f"/{name}.{task}" if task else f"/{name}",
+            "Config": config,
+            "State": state or {"Running": True},
+        }
+        self.write(f"{CONTAINERS}/{container}/config.v2.json", json.dumps(record))
+        self.write(f"{CONTAINERS}/{container}/hostconfig.json", json.dumps(host_config))
+
+    def docker_bundle(self, name, *env, task="", host_config=None, **fields):
+        """A bundle as Docker makes it: beside the others, and with a mount that leads to the container's record."""
+        container = hashlib.sha256(name.encode()).hexdigest()
+        self.record(container, name, task, env, **(host_config or {}))
+        hosts = {"destination": "/etc/hosts", "source": str(self.path(f"{CONTAINERS}/{container}/hosts"))}
+        bundle = f"{DOCKER_BUNDLES[0]}/{container}"
+        self.write(f"{bundle}/config.json", json.dumps(sample_spec(*env, mounts=[hosts], **fields)))
+        return self.path(bundle)
 
     def cli(self, *arguments, **more):
         return CliRunner().invoke(main, list(map(str, arguments)), env=self.env, catch_exceptions=False, **more)

@@ -14,21 +14,30 @@
  *   N nvlink M           it has one more link to row M       N nvswitch           it has one more to an NVSwitch
  *   N socket S           the processor that it hangs on      N switch S           the PCIe switch that it hangs on
  *   N slow MS            it takes this long to wake          N persistence 0|1    persistence mode, 1 if not given
+ *   N reserved MIB       what the driver keeps of its memory; 393 of a T4's if not given, and 2.4% of another's
+ *   N lost_in_use        it was lost while CUDA used it, so the driver asks for a reboot on every card
  *   N unsupported recovery|remap|utilisation|processes|topology
  *   * noisy              the library prints on stdout and stderr
  *   * hang               init hangs                          * hang_on_exit       the process hangs as it exits
+ *   * persistenced       the daemon runs, and talking to it takes memory by the hard limit on open files
+ *   * makes_nodes        nothing has made /dev/nvidiactl since boot, so init has to
  *
- * A memory limit is not enforced. It is appended to the table's path plus ".limits", as: uuid soft hard cgroup */
+ * Without persistence mode, init starts each card that has no process. That reads as work, and is noted in the table's
+ * path plus ".starts". A memory limit is not enforced. It is appended to ".limits", as: uuid soft hard cgroup */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 enum { OK, INVALID = 2, UNSUPPORTED, NO_PERMISSION, NOT_FOUND = 6, TOO_SMALL, NO_DRIVER = 9, LOST = 15, NEEDS_RESET };
 enum { MAX_DEVICES = 256, MAX_FACTS = 4096, MAX_LINKS = 18, HANG_SECONDS = 120, DRIVER_WIDE = -1, NVSWITCH = -1 };
 enum { ONE_SWITCH = 10, ONE_SOCKET = 40, ACROSS_SOCKETS = 50, RECOVERY_ACTION_FIELD = 230, NVLINK_CAPABILITY = 2 };
+enum { REBOOT = 2 };
 
 typedef struct {
     char uuid[96], name[96];
@@ -95,7 +104,7 @@ static int number(const Device *d, const char *name, int otherwise) {
 
 static int health(const Device *d) {
     if (d->parent >= 0) return health(devices + d->parent);
-    if (has(d, "lost")) return LOST;
+    if (has(d, "lost") || has(d, "lost_in_use")) return LOST;
     return has(d, "needs_reset") ? NEEDS_RESET : OK;
 }
 
@@ -136,6 +145,19 @@ __attribute__((destructor)) static void on_unload(void) {
     if (has(NULL, "hang_on_exit")) sleep(HANG_SECONDS);
 }
 
+static int starts_cold(const Device *d) { return !number(d, "persistence", 1) && !has(d, "process") && !has(d, "graphics"); }
+
+static void note_start(const Device *card) {
+    FILE *record = open_beside_table(".starts", "a");
+    if (!record) return;
+    fprintf(record, "%s\n", card->uuid);
+    fclose(record);
+}
+
+static int has_control_node(void) {
+    return access("/dev/nvidiactl", F_OK) == 0 || mknod("/dev/nvidiactl", S_IFCHR | 0666, makedev(195, 255)) == 0;
+}
+
 int nvmlInitWithFlags(unsigned flags) {
     FILE *table = open_beside_table("", "r");
     int fault;
@@ -146,7 +168,9 @@ int nvmlInitWithFlags(unsigned flags) {
     read_facts();
     make_noise();
     if (fault < 0 || has(NULL, "hang")) sleep(HANG_SECONDS);
+    if (has(NULL, "makes_nodes") && !has_control_node()) return NO_DRIVER;
     for (unsigned i = 0; i < card_count; i++) {
+        if (starts_cold(cards[i])) note_start(cards[i]);
         int milliseconds = number(cards[i], "slow", 0);
         if (milliseconds) usleep(1000 * milliseconds);
     }
@@ -187,7 +211,14 @@ int nvmlDeviceGetIndex(Device *d, unsigned *out) { *out = d - devices; return OK
 int nvmlDeviceGetMinorNumber(Device *d, unsigned *out) { *out = d->minor; return OK; }
 int nvmlDeviceGetBrand(Device *d, int *out) { *out = strstr(d->name, "GeForce") ? 5 : 2; return OK; }
 int nvmlDeviceGetCudaComputeCapability(Device *d, int *major, int *minor) { *major = 7; *minor = 5; return OK; }
-int nvmlDeviceGetPersistenceMode(Device *d, int *out) { *out = number(d, "persistence", 1); return OK; }
+
+int nvmlDeviceGetPersistenceMode(Device *d, int *out) {
+    struct rlimit open_files;
+    getrlimit(RLIMIT_NOFILE, &open_files);
+    if (has(NULL, "persistenced") && open_files.rlim_max > 8192) _exit(137); /* as if killed for want of memory */
+    *out = number(d, "persistence", 1);
+    return OK;
+}
 int nvmlDeviceGetPciInfo_v3(Device *d, Pci *out) {
     *out = (Pci){.bus = d - devices + 1};
     snprintf(out->short_id, sizeof out->short_id, "0000:%02X:00.0", out->bus % 256);
@@ -208,6 +239,8 @@ int nvmlDeviceGetMemoryInfo_v2(Device *d, MemoryV2 *out) {
     Memory memory;
     int result = nvmlDeviceGetMemoryInfo(d, &memory);
     *out = (MemoryV2){.version = out->version, .total = memory.total, .free = memory.free, .used = memory.used};
+    out->reserved = (unsigned long long)number(d, "reserved", d->mib == 15360 ? 393 : d->mib * 24 / 1000) << 20;
+    if (d->parent >= 0) out->reserved = 0;
     return result;
 }
 int nvmlDeviceSetMemoryLimits_v1(Device *d, const Limits *limits) {
@@ -245,7 +278,7 @@ static int is_partitioned(const Device *card) {
 static int uses_mig(const Device *d) { return d->parent >= 0 || is_partitioned(d); }
 
 int nvmlDeviceGetUtilizationRates(Device *d, unsigned processors_and_memory[2]) {
-    processors_and_memory[0] = processors_and_memory[1] = number(d, "busy", 0);
+    processors_and_memory[0] = processors_and_memory[1] = number(d, "busy", starts_cold(d) ? 90 : 0);
     return uses_mig(d) ? UNSUPPORTED : outcome(d, "utilisation");
 }
 
@@ -257,6 +290,8 @@ int nvmlDeviceGetFieldValues(Device *d, int count, Field *fields) {
         field->status = field->id == RECOVERY_ACTION_FIELD ? outcome(d, "recovery") : UNSUPPORTED;
         field->type = 1; /* unsigned int */
         field->value = number(d, "recovery", 0);
+        for (unsigned i = 0; i < card_count; i++)
+            if (has(cards[i], "lost_in_use")) field->value = REBOOT;
     }
     return health(d);
 }

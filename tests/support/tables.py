@@ -1,14 +1,13 @@
 """Rows of the device table and leases, for testing the allocator with no node around it."""
 
-from swarmhook.runtime import ids
-from swarmhook.runtime.allocator import Allocator, demands_of
-from swarmhook.runtime.holdings import Holdings
+from swarmhook.base import ids
+from swarmhook.runtime.allocator import Allocator, Holdings, demands_of
 
 
 def device(uuid, **fields):
-    usual = {"index": "", "model": "Tesla T4", "parent": "", "minor": None, "pci": "", "memory_mib": 15360}
-    usual |= {"brand": "tesla", "arch": "7.5", "kinds": [], "slots": 1, "slot_mib": 0, "links": {}}
-    return {"uuid": uuid, **usual, "state": "ready", "reason": "", "since": 0, **fields}
+    usual = {"index": "", "model": "Tesla T4", "parent": "", "minor": None, "memory_mib": 15360}
+    usual |= {"brand": "tesla", "arch": "7.5", "slots": 1, "slot_mib": 0, "links": {}}
+    return {"uuid": uuid, **usual, "state": "ready", "reason": "", **fields}
 
 
 def pool(units, slot_mib=0):
@@ -16,7 +15,7 @@ def pool(units, slot_mib=0):
     for gpu, slot in map(ids.parse_unit, units):
         if slot is not None:
             slots[gpu].append(slot)
-    return {"kind": "kind", "slots": slots, "slot_mib": slot_mib}
+    return {"kind": "kind", "slots": slots, "slot_mib": slot_mib, "missing": 0}
 
 
 def held(*units, memory_mib=0):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from swarmhook.swarm import dangers, state
+from swarmhook.swarm import bookkeeping, state
 
 from ..support import api
 
@@ -13,7 +13,7 @@ UUIDS = ["GPU-1", "GPU-2"]
 
 def find(offered, *tasks, version="26.1.5+dfsg1", availability="active", services=()):
     nodes = [api.node("boss", {}, manager=version), api.node("a", {"gpu": offered}, availability=availability)]
-    return dangers.find(state.build(nodes, [EARLY, LATE, BATCH, ZIP, *services], list(tasks)))
+    return bookkeeping.find(state.build(nodes, [EARLY, LATE, BATCH, ZIP, *services], list(tasks)))
 
 
 def on(service, unit, slot=1, **more):
@@ -88,14 +88,6 @@ def test_a_finished_job_can_also_take_a_gpu_tasks_memory():
     train = api.service("train", {"gpu": 1}, MemoryBytes=2**30)
     found = find(1, api.task(job, 1, "a", state="complete"), on(train, 1), services=[job, train])
     assert summary(found) == [("finished-job", "a", ["train.1"])]
-
-
-def test_a_placeholder_is_never_listed_but_can_be_the_cause():
-    placeholder = api.placeholder("a", "gpu", 1)
-    tasks = [on(placeholder, "GPU-1", None), on(LATE, "GPU-1")]
-    assert find(UUIDS, *tasks, services=[placeholder]) == []
-    (danger,) = find(UUIDS, {**tasks[0], "ID": "0"}, tasks[1], services=[placeholder])
-    assert danger.tasks == ["late.1"] and "'swarmhook sync'" in danger.problem.fix
 
 
 @pytest.mark.parametrize(("version", "offered", "unit"), [("25.0.2", 2, 1), ("20.10.24+dfsg1", UUIDS, "GPU-1")])

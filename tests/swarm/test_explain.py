@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from swarmhook.base import events
+from swarmhook.base.errors import Problem
 from swarmhook.engine import client
-from swarmhook.runtime import events
-from swarmhook.swarm.reports import Card, Event, Finding, Holder, Report
+from swarmhook.node.cards import Card, Holder
+from swarmhook.node.reports import Event, Report, Supply
 
 from ..support import api
 
@@ -96,7 +98,7 @@ def test_a_free_uuid_that_swarm_has_lost_count_of(machine, offered, is_advised):
 def test_held(machine):
     report, reasons = explain(machine, T4, ONE_T4, [HOLDING, api.task(T4, 1, error=FULL)], [HOLDER])
     assert (reasons, report["nodes"][0]["message"]) == (["held"], "has 0 of 1 gpu_t4 free; held by holder.1")
-    assert "--share gpu_t4=N" in report["advice"][0] and report["advice"][1] == f"Swarm gives this reason: {FULL}"
+    assert "waits its turn" in report["advice"][0] and report["advice"][1] == f"Swarm gives this reason: {FULL}"
 
 
 @pytest.mark.parametrize(("availability", "message"), [("drain", "is drained"), ("pause", "is paused")])
@@ -130,10 +132,10 @@ def test_a_busy_node_whose_host_port_is_taken(machine, mode, reason):
     [
         (api.service("s", {"gpu_t4": 2}), ["GPU-1", "GPU-2"], "until 2 of gpu_t4 are free at once"),
         (api.service("s", {"gpu_t4": 1}, job=True), ["GPU-1"], "waits its turn"),
-        (T4, ["GPU-1::0"], "scale down a holder"),
+        (T4, ["GPU-1::0"], "waits its turn"),
     ],
 )
-def test_sharing_is_advised_only_where_it_would_help(machine, service, offered, advice):
+def test_no_restart_is_advised_to_a_task_that_only_waits(machine, service, offered, advice):
     tasks = [api.task(HOLDER, 1, "a", {"gpu_t4": offered[0]}), api.task(service, 1)]
     (given,) = explain(machine, service, [api.node("a", {"gpu_t4": offered})], tasks, [HOLDER])[0]["advice"]
     assert advice in given and "--share" not in given
@@ -148,7 +150,10 @@ def test_a_service_left_on_an_old_kind(machine, old):
 
 def test_a_container_that_never_started_gets_its_nodes_finding(machine):
     tasks = [api.task(T4, 1, "a", state="failed", error="starting container failed: error running hook #0")]
-    findings = [Finding("engine", "warn", "is old"), Finding("driver", "fail", "the driver is not loaded", "load it")]
+    findings = [
+        Problem("is old", "", "warn", "engine"),
+        Problem("the driver is not loaded", "load it", "fail", "driver"),
+    ]
     with_report = explain(machine, T4, ONE_T4, tasks, reports={"a": Report(findings=findings)})[0]
     assert with_report["advice"] == ["On a, the driver is not loaded; load it"]
     assert "Run 'sudo swarmhook doctor' on a" in explain(machine, T4, ONE_T4, tasks)[0]["advice"][0]
@@ -213,6 +218,20 @@ def test_why_a_card_is_withheld(machine, state, holders, advice):
     assert reasons == ["withheld"] and advice in report["advice"][0]
 
 
+@pytest.mark.parametrize(("replacement_is_on", "reason"), [(None, "withheld"), ("a", "failed")])
+def test_a_task_that_was_killed_hides_a_cordon_only_while_it_has_another_card(machine, replacement_is_on, reason):
+    placeholder = api.placeholder("a", "gpu_t4", 1)
+    held = {"gpu_t4": 1} if replacement_is_on else {}
+    tasks = [
+        api.task(placeholder, None, "a", {"gpu_t4": 1}),
+        api.task(T4, 1, "a", {"gpu_t4": 1}, state="failed", error="task: non-zero exit (137)"),
+        api.task(T4, 1, replacement_is_on, held, state="ready" if held else "pending", created=1),
+    ]
+    nodes = [api.node("a", {"gpu_t4": 2 if held else 1})]
+    report = Report([Card("GPU-1", "cordoned", "0", kinds=["gpu_t4"])])
+    assert explain(machine, T4, nodes, tasks, [placeholder], {"a": report})[1] == [reason]
+
+
 @pytest.mark.parametrize(
     ("wanted", "reason", "advice"),
     [(8, "no-single-card", "at most 6"), (16, "no-single-card", "add gpu_1gb=15"), (6, "available", "Nothing")],
@@ -257,6 +276,14 @@ def test_a_double_booking_is_recognised_even_when_the_task_runs_again(machine):
     ]
 
 
+def test_a_task_that_ended_before_the_rejection_is_not_named_after_a_manager_restart(machine):
+    earlier = api.task(HOLDER, 1, "a", {"gpu_t4": "GPU-1"}, state="shutdown")
+    earlier["UpdatedAt"] = "2026-01-02T00:00:00.000000000Z"
+    nodes = [api.node("a", {"gpu_t4": "GPU-1"}, manager="29.6.0")]
+    report, reasons = explain(machine, T4, nodes, [earlier, rejected_task()], [HOLDER])
+    assert reasons == ["double-booked"] and "for another task, most likely" in report["nodes"][0]["message"]
+
+
 def test_a_finished_job_is_recognised(machine):
     job = api.service("batch", {"gpu_t4": 1}, job=True)
     tasks = [api.task(job, 1, "a", {"gpu_t4": "GPU-1"}, state="complete"), rejected_task()]
@@ -276,3 +303,111 @@ def test_a_finished_task_that_was_itself_rejected(machine):
 def test_a_rejection_for_a_card_that_has_gone_is_not_blamed_on_swarm(machine):
     report, reasons = explain(machine, T4, [api.node("a", {"gpu_t4": "GPU-2"})], [rejected_task()])
     assert (reasons, report["rejections"]) == (["failed"], [])
+
+
+def doctor_all(machine, reports, **replies):
+    result, _ = run(machine, "doctor --all --json", **api.with_relay(replies, reports))
+    return [each for each in json.loads(result.stdout)["checks"] if each["check"] == "engine"]
+
+
+def test_a_total_that_has_sunk_is_named_and_no_finished_job_is_blamed(machine):
+    nodes, reports = (
+        [api.node("a", {"gpu_t4": 0}, manager="26.1.5")],
+        {"a": Report(supplies=[Supply("gpu_t4", 1, count=1)])},
+    )
+    tasks = [api.task(T4, 1, "a", {"gpu_t4": 1}, **REJECTED), api.task(T4, 1, error=FULL, created=1)]
+    report, reasons = explain(machine, T4, nodes, tasks, reports=reports)
+    assert (reasons, report["rejections"]) == (["miscounted"], [])
+    (finding,) = doctor_all(machine, reports, nodes=nodes)
+    assert (finding["status"], finding["nodes"]) == ("fail", ["a"])
+    assert "it counts 0 of gpu_t4 where the node has 1" in finding["message"]
+    assert "'sudo systemctl restart docker'" in finding["fix"]
+
+
+@pytest.mark.parametrize(("changed", "reason"), [("00:00:09", "forgotten"), ("00:00:01", "available")])
+def test_a_task_that_waited_when_its_service_changed_is_forgotten(machine, changed, reason):
+    service = {
+        **api.service("s", {"gpu_t4": 1}, replicas=2),
+        "PreviousSpec": {"Name": "s"},
+        "UpdatedAt": f"2026-01-01T{changed}Z",
+    }
+    nodes = [api.node("a", {"gpu_t4": 2})]
+    tasks = [api.task(service, 1, "a", {"gpu_t4": 1}), api.task(service, 2, error=FULL, created=5)]
+    report, reasons = explain(machine, service, nodes, tasks)
+    assert reasons == [reason]
+    command = "'docker service scale s=1 && docker service scale -d s=2'"
+    findings = doctor_all(machine, {"a": Report()}, nodes=nodes, services=[service], tasks=tasks)
+    assert (command in report["advice"][0], any(command in each["fix"] for each in findings)) == (
+        reason == "forgotten",
+    ) * 2
+
+
+def test_a_placeholder_that_cannot_follow_is_blamed_on_the_stale_monitor(machine):
+    placeholder = api.placeholder("a", "gpu_t4", 1)
+    tasks = [api.task(placeholder, None, "a", {"gpu_t4": 1}), api.task(T4, 1, error=FULL)]
+    nodes = [api.node("a", {"gpu_t4": 1})]
+    report, reasons = explain(machine, T4, nodes, tasks, [placeholder], {"a": Report()}, age=600)
+    assert reasons == ["withheld"]
+    assert "its last report is 10m old" in report["nodes"][0]["message"]
+    assert "systemctl status swarmhook-monitor" in report["advice"][0]
+
+
+def run_once(name="s"):
+    service = api.service(name, {"gpu_t4": 1})
+    service["Spec"]["TaskTemplate"]["RestartPolicy"] = {"Condition": "none"}
+    return service
+
+
+@pytest.mark.parametrize("service", [run_once(), api.service("s", {"gpu_t4": 1}, job=True)])
+def test_a_job_that_has_completed_needs_nothing(machine, service):
+    tasks = [api.task(service, 1, "a", state="complete"), HOLDING]
+    result, _ = run(machine, "explain s", nodes=ONE_T4, services=[service, HOLDER], tasks=tasks)
+    assert result.exit_code == 0 and "Nothing: it has finished." in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("availability", "ending", "words"),
+    [
+        ("drain", {"state": "shutdown"}, "was stopped when a was drained"),
+        ("active", {"state": "failed", "error": "No such container: s.1.abc"}, "was lost when Docker stopped on a"),
+    ],
+)
+def test_a_job_that_the_cluster_ended_is_told_what_did(machine, availability, ending, words):
+    nodes = [api.node("a", {"gpu_t4": 1}, availability=availability)]
+    report, _ = explain(machine, run_once(), nodes, [api.task(run_once(), 1, "a", **ending)])
+    assert words in report["nodes"][0]["message"]
+    (advice,) = report["advice"]
+    assert advice.startswith("Swarm does not restart it")
+
+
+def test_only_kinds_on_nodes_that_meet_the_constraints_are_advised(machine):
+    service = api.service("s", {"gpu": 1}, placement={"Constraints": ["node.labels.large==true"]})
+    nodes = [api.node("a", {"gpu_t4": 4}), api.node("b", {"gpu_a100_80gb": 1}, labels={"large": "true"})]
+    advice = " ".join(explain(machine, service, nodes, [api.task(service, 1)])[0]["advice"])
+    assert "gpu_a100_80gb=1" in advice and "gpu_t4" not in advice
+
+
+def test_a_task_that_waits_its_turn_is_told_for_whom_and_is_advised_no_restart(machine):
+    report, _ = explain(machine, T4, ONE_T4, [HOLDING, api.task(T4, 1)], [HOLDER])
+    assert report["advice"] == ["It waits its turn, and starts by itself when a task of holder ends."]
+
+
+def test_a_selection_that_hides_the_gpu_is_named(machine):
+    service = api.service("s", {"gpu_t4": 1})
+    service["Spec"]["TaskTemplate"]["ContainerSpec"]["Env"] = ["CUDA_VISIBLE_DEVICES=all"]
+    report, _ = explain(machine, service, ONE_T4, [api.task(service, 1, "a", {"gpu_t4": "GPU-1"})])
+    assert report["advice"][0].startswith("CUDA_VISIBLE_DEVICES is 'all', so CUDA sees no GPU")
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "No such image: modle:latest",
+        "pull access denied for modle, repository does not exist or may require 'docker login'",
+        'failed to resolve reference "docker.io/library/modle:latest": not found',
+        "manifest for modle:latest not found: manifest unknown",
+    ],
+)
+def test_a_missing_image_is_recognised_in_any_dockers_words(machine, error):
+    report, _ = explain(machine, T4, ONE_T4, [api.task(T4, 1, "a", state="rejected", error=error)])
+    assert report["advice"][0].startswith("Check the name of its image")

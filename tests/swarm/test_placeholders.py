@@ -6,8 +6,9 @@ import re
 
 import pytest
 
-from swarmhook.swarm import capacity, placeholders, reports, state
-from swarmhook.swarm.reports import Card, Claim, Report, Supply
+from swarmhook.node import reports
+from swarmhook.node.reports import Claim, Report, Supply
+from swarmhook.swarm import capacity, placeholders, state
 
 from ..support import api, gpus
 
@@ -38,7 +39,7 @@ def holding(size, on="a", name=None, units=None):
         (3, Supply("gpu", 3, [Claim("a task that has ended", in_service=1)]), []),
         (2, Supply("gpu", 3, [Claim("", in_service=1)]), []),
         (282, Supply("gpu", 141), [141]),
-        (["GPU-1", "GPU-2"], Supply("gpu", 0), [2]),
+        (["GPU-1", "GPU-2"], Supply("gpu", 0), []),
     ],
 )
 def test_what_is_withheld_on_an_idle_node(advertised, supply, sizes):
@@ -52,17 +53,11 @@ def test_a_task_that_leased_what_it_never_reserved_is_made_up_for():
     assert changes(plan([api.node("a", {"gpu": 2})], supplies, [service], [task])) == ([1], [])
 
 
-def test_the_last_card_of_a_kind_is_withheld_once_it_is_excluded():
-    found = plan([api.node("a", {"gpu": "GPU-1"})], {"a": []}, cards=[Card("GPU-1", "excluded")])
-    assert changes(found) == ([1], [])
-
-
-@pytest.mark.parametrize("form", ["--counts", "--no-counts"])
 @pytest.mark.parametrize(("is_gone", "removed"), [(True, []), (False, [1])], ids=["gone", "renamed"])
-def test_a_kind_that_has_left_the_files_stays_withheld_only_if_its_card_has_gone(driver, form, is_gone, removed):
+def test_a_kind_that_has_left_the_files_stays_withheld_only_if_its_card_has_gone(driver, is_gone, removed):
     t4, l4 = gpus.t4(0), gpus.l4(1)
     driver.plug([t4, l4])
-    driver.configure(form)
+    driver.configure()
     if is_gone:
         driver.plug([t4])
         driver.configure()
@@ -71,7 +66,7 @@ def test_a_kind_that_has_left_the_files_stays_withheld_only_if_its_card_has_gone
     driver.cli("monitor", "--once")
     report = reports.parse(driver.path(f"{reports.FOLDER}/{reports.FILE_NAME}").read_bytes())
 
-    offers = {"gpu_t4": 1, "gpu_l4": 1} if form == "--counts" else {"gpu_t4": t4.uuid, "gpu_l4": l4.uuid}
+    offers = {"gpu_t4": 1, "gpu_l4": 1}
     present = api.placeholder("a", "gpu_l4", 1)
     task = api.task(present, None, "a", {"gpu_l4": offers["gpu_l4"]})
     swarm = state.build([api.node("a", {**offers, "gpu_licence": 2})], [present], [task])
@@ -122,13 +117,17 @@ def test_no_way_is_made_for_a_task_that_could_not_run_there():
     assert (when_waiting(elsewhere), when_waiting(WORK)) == (([], []), ([], [1]))
 
 
-@pytest.mark.parametrize(("task_id", "expected"), [("zzz", ([1], [1])), ("000", ([], []))])
-def test_one_on_a_running_tasks_unit_is_replaced_if_swarm_would_reject_the_task(task_id, expected):
-    present = holding(1, units="GPU-2")
-    present["tasks"].append({**api.task(WORK, 1, "a", {"gpu": "GPU-2"}), "ID": task_id})
+@pytest.mark.parametrize("supplies", [{}, {"a": [Supply("gpu", 1)]}], ids=["no report", "a card is out"])
+def test_one_on_a_node_with_uuids_is_removed(supplies):
     nodes = [api.node("a", {"gpu": ["GPU-1", "GPU-2"]})]
-    assert changes(plan(nodes, {"a": [Supply("gpu", 1)]}, **present)) == expected
-    assert changes(plan(nodes, {}, **present)) == ([], expected[1])
+    assert changes(plan(nodes, supplies, **holding(1, units="GPU-2"))) == ([], [1])
+
+
+def test_no_way_is_made_for_a_task_that_waits_beside_a_free_unit():
+    holder = api.task(WORK, 1, "a", {"gpu": 1})
+    supplies = {"a": [Supply("gpu", 1, [Claim(holder["ID"], out_of_service=1)])]}
+    tasks = [holder, api.task(WORK, 2, error="no suitable node (missing plugin on 1 node)")]
+    assert changes(plan([api.node("a", {"gpu": 2})], supplies, tasks=tasks)) == ([1], [])
 
 
 @pytest.mark.parametrize(("version", "sizes"), [("26.1.5", []), ("29.6.0", [1])])
@@ -145,8 +144,9 @@ def test_our_own_services_are_not_shown_as_users():
     tasks = [*present["tasks"], api.task(waiting, None, "a", state="pending"), api.task(WORK, 1, "a", {"gpu": 1})]
     swarm = state.build([api.node("a", {"gpu": 4})], [WORK, waiting, *present["services"]], tasks)
     summary = capacity.summarize(swarm)
-    assert (summary.kinds, summary.waiting) == ([capacity.KindUsage("gpu", total=4, used=1, free=1)], [])
-    assert summary.withheld == [capacity.Withheld("a", "gpu", 2)]
+    assert summary["kinds"] == [{"kind": "gpu", "total": 4, "used": 1, "free": 1}]
+    assert summary["waiting"] == []
+    assert summary["withheld"] == [{"node": "a", "kind": "gpu", "units": 2}]
     assert [service.name for service in swarm.services] == ["work"]
 
 
@@ -195,7 +195,9 @@ class Model:
                 tasks.append(api.task(services[-1], None, "a", {"gpu": size}))
         swarm = state.build([api.node("a", {"gpu": self.TOTAL})], services, tasks)
         report = Report(supplies=[Supply("gpu", self.TOTAL - len(self.out_of_service), claims)])
-        return placeholders.plan(swarm, {"id-a": report}, "busybox", make_way=make_way)
+        return placeholders.plan(
+            swarm, {"id-a": report}, "busybox", passed_over=() if make_way else [task["ID"] for task in tasks]
+        )
 
     def sync(self):
         for make_way in (True, False, False):

@@ -2,15 +2,17 @@
 
 import base64
 import gzip
-import itertools
 import secrets
 import time
 
 import pytest
 
 from swarmhook.engine import client
-from swarmhook.swarm import relay, reports, state
-from swarmhook.swarm.reports import Card, Event, Report
+from swarmhook.node import reports
+from swarmhook.node.cards import Card
+from swarmhook.node.reports import Event, Report
+from swarmhook.swarm import relay, state
+from swarmhook.swarm.images import Image
 
 from ..support import api
 
@@ -19,7 +21,6 @@ GOOD = Report([Card("GPU-1", "ready")])
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
-    monkeypatch.setattr(relay, "PRINT_SECONDS", -1)
 
     def read(replies):
         with api.serve(tmp_path / "docker.sock", **replies), client.connect() as docker:
@@ -76,28 +77,26 @@ def test_a_frozen_node_is_silent_and_the_others_are_read(read, monkeypatch):
 def test_a_long_report_is_put_together_though_the_next_is_half_written(read):
     long = reports.stamped(Report(events=[Event("now", "xid", message=secrets.token_hex(900)) for _ in range(130)]))
     whole = api.relay_line(reports.encode(long), long.uptime)
-    assert read(cluster({"a": api.Log(whole * 2 + whole[:-2])}))["a"].report == long
+    assert read(cluster({"a": api.Log(whole * 2 + whole[:-2], later=whole[-2:] + whole)}))["a"].report == long
 
 
-@pytest.mark.parametrize(("age", "condition"), [(relay.STALE_SECONDS, "fresh"), (relay.STALE_SECONDS + 1, "stale")])
+@pytest.mark.parametrize(("age", "condition"), [(reports.STALE_SECONDS, "fresh"), (reports.STALE_SECONDS + 1, "stale")])
 def test_age_is_by_the_nodes_own_uptime(read, age, condition):
     reading = read(cluster({"a": GOOD}, age=age))["a"]
-    assert (reading.condition, reading.age, reading.report.cards) == (condition, age, GOOD.cards)
+    assert (reading.condition, reading.report.age, reading.report.cards) == (condition, age, GOOD.cards)
 
 
-@pytest.mark.parametrize(("step", "condition"), [(2, "fresh"), (0, "silent")])
+@pytest.mark.parametrize(("goes_on", "condition"), [(True, "fresh"), (False, "silent")])
 @pytest.mark.parametrize("clock_error", [-86400, 86400])
-def test_a_wrong_clock_is_told_from_a_log_that_has_stopped(read, clock_error, step, condition):
+def test_a_wrong_clock_is_told_from_a_log_that_has_stopped(read, clock_error, goes_on, condition):
     data = reports.encode(Report(written=int(time.time()) + clock_error, uptime=100))
-    uptimes = itertools.count(100, step)
-    replies = cluster({"a": GOOD})
-    (path,) = (path for path in replies if path.endswith("/logs"))
-    replies[path] = lambda: api.Log(api.relay_line(data, next(uptimes)))
-    assert read(replies)["a"].condition == condition
+    log = api.Log(api.relay_line(data, 100), later=api.relay_line(data, 102) if goes_on else b"")
+
+    assert read(cluster({"a": log}))["a"].condition == condition
 
 
 def test_nodes_where_the_relay_does_not_run(read):
-    service = api.own_service(relay.specification("busybox", []))
+    service = api.own_service(relay.specification(Image("busybox", "busybox"), []))
     errors = {"bare": f"bind source path does not exist: {reports.FOLDER}", "offline": "No such image: busybox"}
     nodes = [
         *(api.node(name, {"gpu": 1}) for name in (*errors, "new")),
@@ -120,23 +119,26 @@ def test_nodes_where_the_relay_does_not_run(read):
 @pytest.mark.parametrize(
     ("revision", "image", "constraints", "expected"),
     [
-        ("1", None, ["node.id!=id-plain"], None),
-        ("2", "busybox", ["node.id!=id-plain"], None),
-        ("0", None, ["node.id!=id-plain"], ("busybox", "ours")),
-        ("1", None, [], ("busybox", "ours")),
-        ("2", "alpine", [], ("alpine", "theirs")),
+        ("2", None, ["node.id!=id-plain"], None),
+        ("3", "busybox", ["node.id!=id-plain"], None),
+        ("1", None, ["node.id!=id-plain"], ("busybox", "ours")),
+        ("2", None, [], ("busybox", "ours")),
+        ("3", "alpine", [], ("alpine", "theirs")),
     ],
 )
 def test_an_older_relay_is_replaced_and_a_newer_one_keeps_its_script(
     monkeypatch, revision, image, constraints, expected
 ):
-    spec = relay.specification("busybox", constraints)
+    spec = relay.specification(Image("busybox", "busybox"), constraints)
     spec["Labels"]["swarmhook.revision"] = revision
     spec["TaskTemplate"]["ContainerSpec"]["Command"] = ["theirs"]
     nodes = [api.node("a", {"gpu": 1}), api.node("boss", {}, manager="29.7.2"), api.node("plain", {})]
     written = []
     monkeypatch.setattr(relay.services, "update", lambda _api, _service, spec: written.append(spec) or True)
-    relay.ensure(None, state.build(nodes, [api.own_service(spec)], []), image)
+    monkeypatch.setattr("swarmhook.swarm.images.best", lambda _api, present, _tasks: present)
+    swarm = state.build(nodes, [api.own_service(spec)], [])
+    monkeypatch.setattr(state, "fetch", lambda _api: swarm)
+    relay.ensure(None, swarm, image)
     assert len(written) == bool(expected)
     for template in (each["TaskTemplate"] for each in written):
         whose = "theirs" if template["ContainerSpec"]["Command"] == ["theirs"] else "ours"

@@ -9,19 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swarmhook import __version__
-from swarmhook.runtime.errors import SwarmhookError
-from swarmhook.swarm import reports
-from swarmhook.swarm.reports import Card, Claim, Event, Finding, Holder, Report, Supply, User
-from swarmhook.swarm.supplies import supply_of
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.node import reports
+from swarmhook.node.cards import Card, Holder, User
+from swarmhook.node.reports import Claim, Event, Report, Supply
 
 from ..support.strategies import JSON
 
 FULL = Report(
     cards=[Card("GPU-1", "failed", "0", kinds=["gpu"], utilisation=0, holders=[Holder("c")], users=[User("process")])],
     supplies=[Supply("gpu", 0, [Claim("t", out_of_service=1)])],
-    findings=[Finding("driver", "fail", "it is gone", "install it")],
+    findings=[Problem("it is gone", "install it", "fail", "driver")],
     events=[Event("2026-01-01T00:00:00Z", "xid", message="\x1b[2J \ud800")],
-    problems=["no answer"],
+    problems=[Problem("no answer")],
 )
 
 
@@ -54,7 +54,7 @@ def test_a_report_that_is_too_large_loses_detail_and_says_so():
     crowded = Report([Card(f"GPU-{number}", "ready", holders=holders) for number in range(8)], FULL.supplies)
     found = reports.parse(reports.encode(crowded))
     assert [len(card.holders) for card in found.cards] == [64] * 8
-    assert found.supplies == FULL.supplies and "too large" in found.problems[0]
+    assert found.supplies == FULL.supplies and "too large" in found.problems[0].message
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_a_report_that_is_too_large_loses_detail_and_says_so():
         ('{"format": true}', "no format number"),
         ('{"format": 2}', "upgrade swarmhook"),
         ('{"format": 1, "problems": "abc"}', "problems"),
-        ('{"format": 1, "written": NaN}', "written"),
+        ('{"format": 1, "written": NaN}', "not valid JSON"),
         ('{"format": 1, "written": 1e300}', "written"),
         ('{"format": 1, "supplies": [{"kind": "gpu", "in_service": -1}]}', "in_service"),
         ('{"format": 1, "supplies": [{"kind": "gpu"}]}', "in_service"),
@@ -104,10 +104,3 @@ def test_any_value_anywhere_gives_a_sound_report_or_an_error(data, value):
 def test_an_attachment_is_bounded(tmp_path):
     with pytest.raises(SwarmhookError, match="hours"):
         reports.write_attachment(str(tmp_path), "hours", bytes(reports.ATTACHMENT_LIMIT + 1))
-
-
-def test_a_supply_counts_units_in_service_and_who_has_leased_them():
-    units = [f"{gpu}::{slot}" for gpu in "ABC" for slot in range(2)]
-    supply = supply_of("gpu", units, ready={"A", "B"}, leased={"A::1": "t1", "B": "", "C::0": "t1"})
-    assert supply == Supply("gpu", 4, [Claim("t1", 1, 1), Claim("", 2, 0)])
-    assert supply_of("gpu", ["A", "B"], {"A", "B"}, {"A::3": ""}).claims == [Claim("", 1, 0)]

@@ -13,7 +13,7 @@ import tracemalloc
 from functools import partial
 from itertools import combinations
 
-from swarmhook.runtime import ids, paths
+from swarmhook.base import ids, paths
 from swarmhook.runtime.leases import LeaseBook
 from swarmhook.runtime.requests import Request
 from swarmhook.runtime.topology import NVLINK_SCORE
@@ -139,14 +139,16 @@ def runtime_figures(folder, peer):
     idle, busy = Node(folder / "idle", CARDS), Node(folder / "busy", CARDS, "--share", "64")
     for number in range(200):
         LeaseBook(str(busy.root)).take(str(busy.bundle()), "other", [f"{CARDS[number % 4].uuid}::{number // 4}"])
-    reserved = f"DOCKER_RESOURCE_GPU_T4={CARDS[0].uuid}"
+    reserved = "DOCKER_RESOURCE_GPU_T4=1"
     calls = {
         "python": Call([sys.executable, "-I", "-S", "-c", "pass"], idle.env),
         "gpu": idle.call("create", *CUDA_IMAGE, reserved),
-        "leases": busy.call("create", *CUDA_IMAGE, reserved + "::63"),
+        "leases": busy.call("create", *CUDA_IMAGE, reserved),
         "sized": _node_of_small_slots(folder / "sized").call("create", *CUDA_IMAGE, "DOCKER_RESOURCE_GPU_H200=6"),
         "plain": idle.call("create"),
-        "unreserved": idle.call("create", "NVIDIA_VISIBLE_DEVICES=void"),
+        "unreserved": idle.call("create", *CUDA_IMAGE),
+        "click": Call([sys.executable, "-c", "import click"], idle.env),
+        "version": Call([SCRIPTS / "swarmhook", "--version"], idle.env),
         "other": idle.call("start"),
     }
     for mode in ("auto", "cdi") if peer else ():
@@ -158,10 +160,12 @@ def runtime_figures(folder, peer):
     print("Against an empty Python")
     yield compare(times, "create, with a GPU", "gpu", "python", 2.0)
     yield compare(times, "create, with a GPU and 200 live leases", "leases", "python", 2.5)
-    yield compare(times, "the same, on 8 cards of 141 slots of 1 GB", "sized", "python", 2.5)
+    yield compare(times, "the same, on 8 H200s in slots of 1 GB", "sized", "python", 2.5)
     yield compare(times, "create, no GPU (starts no Python)", "plain", "python")
-    yield compare(times, "create, a GPU variable but no reservation", "unreserved", "python")
     yield compare(times, "start, exec, kill, delete (no Python)", "other", "python")
+    print("Against other things")
+    yield compare(times, "a CUDA image that is denied, a GPU create", "unreserved", "gpu", 1)
+    yield compare(times, "swarmhook --version, importing click", "version", "click", 1.5)
     if peer:
         print("Against NVIDIA's runtime in its default mode")
         yield compare(times, "create, with a GPU", "gpu", "auto gpu", 1 / 3)
@@ -175,7 +179,7 @@ def runtime_figures(folder, peer):
         yield compare(times, f"a task's life with {HEALTH_CHECKS} health checks", "life", "cdi life", 0.75)
     print("Peak memory in MB")
     yield row("create, with a GPU and 200 live leases", calls["leases"].peak_megabytes(), 20)
-    rebuilding = idle.call("create", reserved.replace(CARDS[0].uuid, CARDS[1].uuid))
+    rebuilding = idle.call("create", reserved)
     idle.path(paths.SNAPSHOT).unlink()
     yield row("the child that rebuilds the snapshot", rebuilding.peak_megabytes())
 

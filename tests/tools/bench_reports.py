@@ -1,23 +1,28 @@
-"""`status --all`: its growth with the number of nodes, and its time on the lab. Part of `make bench`."""
+"""How fast news crosses the cluster, and what `status --all` costs. Part of `make bench`."""
 
 import json
+import re
 import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from swarmhook.swarm.reports import Card, Claim, Event, Finding, Holder, Report, Supply
+from swarmhook.base.errors import Problem
+from swarmhook.node.cards import Card, Holder
+from swarmhook.node.reports import Claim, Event, Report, Supply
+from swarmhook.swarm import relay
 
-from ..lab import manager, supplies
+from ..lab import manager, monitors, supplies
 from ..lab.conftest import Lab
-from ..lab.swarm import on_each
+from ..lab.swarm import Swarm, on_each
 from ..support import api, gpus
 from ..support.machine import SCRIPTS, Machine
 from .bench import Call, compare, medians, row
 
 FEW, MANY = 50, 500
 LAB_NODES = 8
+READS = 1500
 
 
 def busy_report(uuids):
@@ -29,7 +34,7 @@ def busy_report(uuids):
     return Report(
         cards=cards,
         supplies=[Supply("gpu_t4", len(cards), [Claim(holder.task, in_service=1) for holder in holders])],
-        findings=[Finding(f"check{n}", "ok", "all is as it should be on this node") for n in range(15)],
+        findings=[Problem("all is as it should be on this node", "", "ok", f"check{n}") for n in range(15)],
         events=[Event("2026-01-01T00:00:00Z", "reassigned", f"{n:064x}", "it was given a free GPU") for n in range(20)],
     )
 
@@ -81,6 +86,57 @@ def lab_figures():
     yield row("more with one node frozen", with_one_frozen - usual, 5)
 
 
+def _seconds_until(node, command, is_done):
+    start = time.perf_counter()
+    node.run(command)
+    while not is_done():
+        assert time.perf_counter() - start < 120, command
+        time.sleep(0.05)
+    return time.perf_counter() - start
+
+
+def _heap_bytes(node):
+    with manager.api_of(node) as docker:
+        profile = docker.get(f"{docker.base_url}/debug/pprof/heap", params={"gc": 1, "debug": 1}).text
+    return int(re.search(r"HeapAlloc = (\d+)", profile)[1])
+
+
+def news_figures():
+    """With the monitors at their real pace. Each time includes that of the command itself."""
+    if reason := supplies.missing():
+        print(f"News was not timed on real nodes: {reason}")
+        return
+    with Lab() as lab:
+        boss, worker = nodes = lab.nodes(boss=[], worker=[gpus.t4(0), gpus.t4(1)])
+        swarm = Swarm(nodes)
+        on_each(nodes, lambda node: monitors.turn_on(node, "--interval 15"))
+        worker.wait_for_task("swarmhook-relay")
+
+        def withholds(number):
+            return lambda: manager.view(swarm).nodes[1].withheld("gpu_t4") == number
+
+        changes = {
+            "a cordon": ("swarmhook cordon 0", withholds(1)),
+            "an uncordon": ("swarmhook uncordon 0", withholds(0)),
+            "a docker run": ("docker run -d --name one -e DOCKER_RESOURCE_GPU_T4=1 cuda sleep 99", withholds(1)),
+            "its end": ("docker rm -f one", withholds(0)),
+        }
+        rounds = [{name: _seconds_until(worker, *change) for name, change in changes.items()} for _ in range(5)]
+        usage = statistics.median(_seconds_until(boss, "swarmhook usage --all", lambda: True) for _ in range(3))
+        before = _heap_bytes(boss)
+        with manager.api_of(boss) as docker:
+            seen = manager.view(swarm)
+            for _ in range(READS // len(nodes)):
+                relay.read(docker, seen)
+        kept = (_heap_bytes(boss) - before) / READS
+
+    print("On two lab nodes, in seconds until swarm's count follows")
+    for name in changes:
+        yield row(name, statistics.median(each[name] for each in rounds), 3)
+    yield row("usage --all, until it has answered", usage, 4)
+    yield row("kB that dockerd keeps for each read", kept / 1000)
+
+
 def _median_seconds(swarm):
     on_each(swarm.nodes, lambda node: manager.put_report(node, busy_report([card.uuid for card in node.cards])))
     times = []
@@ -94,5 +150,5 @@ def _median_seconds(swarm):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        met = [*growth_figures(Path(name)), *lab_figures()]
+        met = [*growth_figures(Path(name)), *lab_figures(), *news_figures()]
     sys.exit(0 if all(met) else 1)

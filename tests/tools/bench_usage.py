@@ -11,11 +11,12 @@ from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
-from swarmhook.monitor.usage import ledger
-from swarmhook.monitor.usage.periods import DAY
+from swarmhook.base import paths
+from swarmhook.formats.times import DAY
+from swarmhook.usage import ledger
 
-from ..monitor.usage.support import MARCH, Bed, docker_of, span
 from ..support.machine import REPOSITORY, SCRIPTS
+from ..usage.support import MARCH, Bed, span
 from .bench import row
 
 TASKS = 1_000_000
@@ -37,7 +38,7 @@ def fill_a_month(root):
     ledger.write(root, first)
     copy = """INSERT INTO spans SELECT began + ?, run, seconds, cards, measured, percent, kind, service, stack, labels
         FROM spans WHERE began <= ?"""
-    with closing(ledger.connect(f"{root}{ledger.FOLDER}/2026-03.db")) as database, database:
+    with closing(ledger.connect(f"{root}{paths.USAGE}/2026-03.db")) as database, database:
         for number in range(1, TASKS // SERVICES):
             database.execute(copy, [number * SERVICES * pause, first[-1].began])
 
@@ -45,7 +46,7 @@ def fill_a_month(root):
 def usage_figures(folder):
     root = str(folder / "ledger")
     fill_a_month(root)
-    megabytes = os.path.getsize(f"{root}{ledger.FOLDER}/2026-03.db") / 2**20
+    megabytes = os.path.getsize(f"{root}{paths.USAGE}/2026-03.db") / 2**20
     print(f"GPU hours: {TASKS:,} finished tasks of {SERVICES:,} services in one month, in {megabytes:.0f} MB")
     for by in ("service", "kind", "label:team"):
         command = [SCRIPTS / "swarmhook", "usage", "--root", root, "--since", "2026-02-27", "--by", by, "--json"]
@@ -57,18 +58,17 @@ def usage_figures(folder):
         yield row(f"seconds for a report by {by}", seconds, 2)
 
     script = f"from {__spec__.name} import *; keep_books({str(folder / 'books')!r})"
-    environment = {**os.environ, "DOCKER_HOST": f"unix://{folder}/books/docker.sock"}
-    answer = subprocess.check_output([sys.executable, "-c", script], cwd=REPOSITORY, env=environment)
+    answer = subprocess.check_output([sys.executable, "-c", script], cwd=REPOSITORY)
     each_pass, warm, final = map(float, answer.split())
     yield row("percent of a core to keep it, with 8 tasks", 100 * each_pass / PASS_SECONDS, 0.1)
     yield row(f"memory after {PASSES:,} passes, against {WARM_UP}", final / warm, 1.02, f"{final:.1f} / {warm:.1f} MB")
 
 
 def keep_books(folder):
-    """Tasks come and go, each with a name of its own. The time includes that of the stand-in for Docker."""
+    """Tasks come and go, each with a name of its own."""
     os.mkdir(folder)
     bed = Bed(Path(folder))
-    with docker_of(bed, f"{folder}/docker.sock"), mock.patch("os.fsync", lambda _descriptor: None):
+    with bed.clocks(), mock.patch("os.fsync", lambda _descriptor: None):
         bed.utilisations = {"GPU-a": 50}
         for number in range(8):
             bed.start(f"task{number}")
@@ -78,7 +78,6 @@ def keep_books(folder):
                 warm, start = _megabytes(), time.process_time()
             oldest, is_between = divmod(number, PASSES_TO_A_TASK)
             if not is_between:
-                del bed.events[:-8], bed.calls[:]
                 bed.finish(f"task{oldest}", remove=True)
                 bed.start(f"task{oldest + 8}")
             bed.wait(PASS_SECONDS, step=PASS_SECONDS)

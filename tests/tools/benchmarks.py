@@ -11,9 +11,9 @@ from ..lab import supplies
 from ..lab.swarm import hosts
 from ..support import gpus
 from ..support.machine import REPOSITORY
-from . import bench, bench_monitor, bench_reports, bench_usage
+from . import bench, bench_jobs, bench_monitor, bench_reports, bench_usage
 
-PARTS = ("create", "growth", "cluster", "monitor", "usage")
+PARTS = ("create", "growth", "cluster", "news", "jobs", "monitor", "usage")
 
 
 def create_figures_on_a_lab_node(peer):
@@ -39,6 +39,10 @@ def figures(part, folder, arguments):
         return [*bench.growth_figures(folder)]
     if part == "cluster":
         return [*bench.cluster_figures(folder), *bench_reports.growth_figures(folder), *bench_reports.lab_figures()]
+    if part == "news":
+        return [*bench_reports.news_figures()]
+    if part == "jobs":
+        return [*bench_jobs.decision_figures(), *bench_jobs.handover_figures()]
     if part == "monitor":
         return [*bench_monitor.monitor_figures(folder)]
     return [*bench_usage.usage_figures(folder)]

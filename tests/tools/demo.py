@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import tempfile
 
-from swarmhook.runtime import paths
+from swarmhook.base import paths
 
 from ..support.machine import NVD, REPOSITORY, SCRIPTS, Machine
 

@@ -8,11 +8,12 @@ swarmhook_package: ""
 # Required for the workers of a swarm.
 swarmhook_manager: "{{ inventory_hostname }}"
 
-# Set this to false for a manager without GPUs. It gets the package and the monitor, and its Docker is left alone.
+# A machine without GPUs is recognised: it gets the package and the monitor, and unless it has a --device,
+# its Docker is left alone. Set this to false to treat a machine that has GPUs in the same way.
 swarmhook_has_gpus: true
 
 # The node's whole set of choices, as arguments of `swarmhook configure`, one word to an item:
-#     [--counts, --share, gpu_l4=4, --exclude, 0, --unreserved, deny]
+#     [--share, gpu_l4=4, --exclude, 0, --device, rdma=/dev/infiniband]
 # Every choice that is not here returns to its default, so run with --check first on nodes that were set up by hand.
 swarmhook_choices: []
 

@@ -23,6 +23,14 @@
     msg: Docker runs on {{ inventory_hostname }} but does not answer. See why with 'journalctl -u docker'.
   when: swarmhook_plan.docker_needs is none
 
+# After the drain, configure could no longer see the tasks that this is about.
+- name: Stop at containers that would lose their GPUs
+  ansible.builtin.fail:
+    msg: "On {{ inventory_hostname }}, {{ _losses | first }}. Put that option in swarmhook_choices."
+  vars:
+    _losses: "{{ swarmhook_plan.warnings | select('search', 'add --unreserved allow') | list }}"
+  when: _losses != []
+
 - name: Show what differs
   ansible.builtin.debug:
     msg:

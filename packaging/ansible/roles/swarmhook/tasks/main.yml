@@ -29,6 +29,6 @@
     loop_var: swarmhook_turn
   when: swarmhook_needs_a_turn
 
-- name: Turn on the units
-  ansible.builtin.import_tasks: units.yml
-  when: swarmhook_is_installed
+- name: Run the monitor with its options
+  ansible.builtin.import_tasks: monitor.yml
+  when: swarmhook_is_installed and '--no-monitor' not in swarmhook_choices

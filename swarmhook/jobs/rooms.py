@@ -1,0 +1,232 @@
+"""The cluster as the queue sees it: what each node has free, who holds the rest, and which services wait. Pure."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from swarmhook.engine.client import dig
+from swarmhook.node.cards import Card
+from swarmhook.node.reports import Report
+from swarmhook.nvidia.kinds import size_sold_gb
+from swarmhook.swarm import constraints
+from swarmhook.swarm.placement import Obstacles
+from swarmhook.swarm.state import MEASURES, Node, Swarm, Task, amount
+
+from .record import Job, Need
+
+# A task's units of one kind all come from one bin: its node, or with sharing by size one card.
+Bin = tuple[str, int]  # a kind, and a number from 0
+Units = dict[Bin, int]
+Wants = Mapping[str, int]  # by kind
+
+# The queue judges these by its own account.
+_OF_ROOM = ("no-room", "no-single-card", "withheld")
+# A task for which swarm gives one of these reasons would not start on a free card either.
+_HOPELESS = ("missing plugin", "CSI volume")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What one unit of a kind is, on one node."""
+
+    unit: Literal["card", "slice", "slot", "other", "unknown"]
+    card_mib: int = 0  # of its smallest card, as that is sold
+    slot_mib: int = 0
+    bins: int = 1
+
+
+@dataclass
+class Hold:
+    units: Units
+    job: Job | None = None  # None for a service's task
+    is_leaving: bool = False
+
+
+@dataclass
+class Room:
+    node: Node
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    size: Units = field(default_factory=dict)  # in service or not
+    # A node that is closed, or does not report, has neither of these.
+    free: Units = field(default_factory=dict)
+    holds: list[Hold] = field(default_factory=list)
+
+    def fit(self, wants: Wants, available: Units) -> Units | None:
+        """The units that a task would get, from the fullest bin that has enough, as the node itself chooses."""
+        taken = {}
+        for kind, number in wants.items():
+            if kind not in self.kinds:
+                return None
+            bins = [
+                (kind, index) for index in range(self.kinds[kind].bins) if available.get((kind, index), 0) >= number
+            ]
+            if not bins:
+                return None
+            taken[min(bins, key=available.__getitem__)] = number
+        return taken
+
+
+@dataclass(frozen=True, order=True)
+class Way:
+    """One way to meet a job's need for GPUs. The lowest is preferred."""
+
+    preference: tuple[int, int]
+    kind: str
+    units: int
+
+
+@dataclass
+class Demand:
+    """Tasks of one service that wait."""
+
+    service: str
+    wants: Wants
+    nodes: set[str]  # the ids of those that could take one, given room
+    tasks: int
+
+
+def plus(units: Units, others: Iterable[Units], sign: int = 1) -> Units:
+    total = dict(units)
+    for other in others:
+        for place, number in other.items():
+            total[place] = total.get(place, 0) + sign * number
+    return total
+
+
+def ways(need: Need, room: Room) -> list[Way]:
+    """Whatever is free there now."""
+    if not constraints.allow(list(need.constraints), room.node):
+        return []
+    found = []
+    for name, kind in room.kinds.items():
+        if (need.kinds and name not in need.kinds) or name in dict(need.others):
+            continue
+        choice = need.kinds.index(name) if need.kinds else 0
+        if kind.unit == "unknown":
+            found.append(Way((choice, 0), name, need.gpus))
+        elif not need.gpu_mib:
+            if need.kinds or kind.unit == "card":
+                found.append(Way((choice, 0), name, need.gpus))
+        elif kind.slot_mib:
+            slots = -(-need.gpu_mib // kind.slot_mib)
+            if need.gpus == 1:  # a task's slots all lie on one card
+                found.append(Way((choice, slots * kind.slot_mib), name, slots))
+        elif kind.card_mib >= need.gpu_mib and (kind.unit == "card" or (kind.unit == "slice" and need.gpus == 1)):
+            found.append(Way((choice, kind.card_mib), name, need.gpus))
+    return found
+
+
+def wants_of(need: Need, kind: str, units: int) -> Wants:
+    return {kind: units, **dict(need.others)}
+
+
+def rooms_of(swarm: Swarm, reports: Mapping[str, Report], jobs: list[Job]) -> list[Room]:
+    """`reports` has the fresh ones, by the id of their node."""
+    by_service = {job.service.id: job for job in jobs}
+    rooms = {node.id: _room(node, reports.get(node.id), by_service) for node in swarm.nodes if node.offers}
+    for job in jobs:
+        if not job.record.is_active or not (place := job.record.place):
+            continue
+        # Swarm has yet to book these.
+        booked = {task.node_id for task in job.ranks if task.is_holding or task.has_ended}
+        for room in (rooms[node] for node in place.nodes if node in rooms and node not in booked):
+            room.holds.append(Hold(_take(room, wants_of(job.record.need, place.kind, place.units)), job))
+    return list(rooms.values())
+
+
+def _room(node: Node, report: Report | None, jobs: Mapping[str, Job]) -> Room:
+    room = Room(node)
+    cards_by_kind = {
+        kind: [card for card in report.cards if kind in card.kinds] if report else [] for kind in node.offers
+    }
+    for name, cards in cards_by_kind.items():
+        is_unknown = not report and name in node.gpu_kinds and name not in node.device_kinds
+        room.kinds[name] = Kind("unknown") if is_unknown else _kind_of(cards)
+        for place, card in _bins(name, cards):
+            room.size[place] = room.size.get(place, 0) + card.slots
+            room.free[place] = room.free.get(place, 0) + card.free_slots
+        if not cards:
+            room.size[name, 0] = node.total(name)
+            room.free[name, 0] = 0 if name in node.gpu_kinds else node.total(name) - node.withheld(name)
+    for measure in MEASURES:
+        room.kinds[measure] = Kind("other")
+        room.size[measure, 0] = room.free[measure, 0] = node.size(measure)
+    if not report or not node.is_open:
+        room.free = {}
+        return room
+
+    for task in node.tasks:
+        if task.is_holding:
+            room.holds.append(Hold(_held_by(task, room, cards_by_kind), jobs.get(task.service.id), not task.is_wanted))
+    for name in node.offers:
+        if room.kinds[name].bins == 1:  # the node's own word is ahead of swarm's when a task has just ended
+            room.free[name, 0] = min(room.free[name, 0], node.total(name) - node.used(name))
+    return room
+
+
+def _kind_of(cards: list[Card]) -> Kind:
+    if not cards or cards[0].is_device:  # even another vendor's card is given only to a job that names its kind
+        return Kind("other")
+    if slot_mib := cards[0].slot_mib:
+        return Kind("slot", slot_mib=slot_mib, bins=len(cards))
+    if any(card.slots > 1 for card in cards):
+        return Kind("slot")
+    sizes = [max(card.memory_mib or 0, 1024 * size_sold_gb(card.model, card.memory_mib)) for card in cards]
+    return Kind("slice" if any(card.parent for card in cards) else "card", min(sizes))
+
+
+def _bins(kind: str, cards: list[Card]) -> list[tuple[Bin, Card]]:
+    return [((kind, index if card.slot_mib else 0), card) for index, card in enumerate(cards)]
+
+
+def _held_by(task: Task, room: Room, cards_by_kind: Mapping[str, list[Card]]) -> Units:
+    """What its end would free. What the report does not show yet is taken off the room's free units."""
+    reported: Units = {}
+    unreported: dict[str, int] = {measure: task.reserved(measure) for measure in MEASURES if task.reserved(measure)}
+    for kind, values in task.assigned.items():
+        held = [
+            (place, holder.slots if card.state == "ready" else 0)
+            for place, card in _bins(kind, cards_by_kind.get(kind, []))
+            for holder in card.holders
+            if holder.task == task.id
+        ]
+        reported = plus(reported, ({place: slots} for place, slots in held))
+        if not held:
+            unreported[kind] = amount(values)
+    return plus(reported, [_take(room, unreported)])
+
+
+def _take(room: Room, wants: Wants) -> Units:
+    taken: Units = {}
+    for kind, number in wants.items():
+        taken.update(room.fit({kind: number}, room.free) or {(kind, 0): number})
+    room.free = plus(room.free, [taken], -1)
+    return taken
+
+
+def demands_of(swarm: Swarm, reports: dict[str, Report]) -> list[Demand]:
+    waiting = Counter(
+        (task.service.id, task.node_id if task.is_waiting else "") for task in swarm.tasks if _needs_a_place(task)
+    )
+    services = {service.id: service for service in swarm.services}
+    demands = []
+    for (service_id, own_node), tasks in waiting.items():
+        service = services[service_id]
+        obstacles = Obstacles(swarm, service, [], reports)
+        nodes = {
+            node.id
+            for node in swarm.nodes
+            if own_node in ("", node.id) and all(each.reason in _OF_ROOM for each in obstacles.besides_free_units(node))
+        }
+        reserved = {key: dig(service.template, "Resources", "Reservations", key) for key in MEASURES}
+        wants = {kind: number for kind, number in (*service.wants.items(), *reserved.items()) if number}
+        demands.append(Demand(service.name, wants, nodes, tasks))
+    return demands
+
+
+def _needs_a_place(task: Task) -> bool:
+    if not task.service.wants or task.service.is_queued or any(words in task.error for words in _HOPELESS):
+        return False
+    # For a moment after a crash, swarm has yet to make the next task.
+    return task.is_waiting or (task.has_ended and task.is_wanted and not task.is_last)

@@ -1,1 +1,0 @@
-"""GPU hours: who reserved what for how long, and whether it did any work."""

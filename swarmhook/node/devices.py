@@ -1,0 +1,92 @@
+"""The devices that are no NVIDIA GPU: what a --device names, and whether it is there now."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from swarmhook.base.shapes import CdiIndex
+from swarmhook.nvidia import procfs
+from swarmhook.runtime import cdi
+from swarmhook.runtime.device_nodes import NVIDIA_MAJOR
+from swarmhook.runtime.other_devices import is_node, nodes_behind
+
+from . import cdi_index
+from .settings import Settings
+
+FORMS = "a path such as /dev/fuse, several joined by commas, or a CDI name such as amd.com/gpu=0 or amd.com/gpu"
+_CDI_NAME = re.compile(r"[\w.-]+/[\w.-]+(=[A-Za-z0-9][\w.:/-]*)?", re.ASCII)
+_PATH = re.compile(r"(/(?!\.\.?(/|$))[\w#+.:=@-]+)+")
+
+
+def name_of(given: str) -> str | None:
+    """As units are named, with no comma, since lists of them have. None if it is none of the forms."""
+    parts = [part.strip().rstrip("/") for part in given.split(",")]
+    is_valid = all(map(_PATH.fullmatch, parts)) or (len(parts) == 1 and _CDI_NAME.fullmatch(parts[0]))
+    return " ".join(dict.fromkeys(parts)) if is_valid and "::" not in given else None
+
+
+class Devices:
+    def __init__(self, root: str, settings: Settings, names: Iterable[str]) -> None:
+        self._root = root
+        kinds = [name.partition("=")[0] for name in names if not name.startswith("/")]
+        self.index: CdiIndex = cdi_index.Registry(root, settings, kinds).by_name()
+
+    def sources(self, name: str) -> list[str]:
+        """The paths whose change could change whether it is there."""
+        return [*(self._root + path for path in name.split() if path.startswith("/")), *self.nodes(name)]
+
+    def nodes(self, name: str) -> list[str]:
+        """On the host, without those that every device of a CDI spec shares."""
+        if name.startswith("/"):
+            return [self._root + path for path in nodes_behind(self._root, name)]
+        edits = self.index["devices"][name]["edits"] if name in self.index["devices"] else {}
+        return [node.get("hostPath") or node["path"] for node in edits.get("deviceNodes", ())]
+
+    def numbers(self, name: str) -> set[tuple[int, int]]:
+        """What tells its nodes from others, whichever links lead to them."""
+        statuses = [os.stat(path) for path in self.nodes(name) if is_node(path)]
+        return {(status.st_mode >> 12, status.st_rdev) for status in statuses}
+
+    def units_of(self, name: str) -> list[str]:
+        """A whole CDI kind has each device once, though a spec may name it twice, and again as part of "all"."""
+        if name.startswith("/") or "=" in name:
+            return [name]
+        units: dict[str, set[str]] = {}
+        of_kind = [each for each in self.index["devices"] if each.startswith(f"{name}=") and each != f"{name}=all"]
+        for each in sorted(of_kind, key=lambda each: len(self.nodes(each))):
+            nodes = set(self.nodes(each))
+            if not any(others and others <= nodes for others in units.values()):
+                units[each] = nodes
+        return [each for each in of_kind if each in units]
+
+    def fault(self, name: str) -> str:
+        """Why it cannot be given out now, or nothing."""
+        if name.startswith("/"):
+            for path in name.split():
+                if not os.path.exists(self._root + path):
+                    return f"{path} is not there"
+                if not nodes_behind(self._root, path):
+                    return f"the folder {path} has no device in it"
+        else:
+            try:
+                cdi.Edits([name], self.index)
+            except cdi.NotCovered as error:
+                return str(error)
+        for path in self.nodes(name):
+            if not is_node(path):
+                return f"{path.removeprefix(self._root)} is not a device"
+            if self._is_nvidias(path):
+                return f"{path.removeprefix(self._root)} belongs to an NVIDIA GPU, which is reserved by its own kind"
+        return ""
+
+    def _is_nvidias(self, path: str) -> bool:
+        major, minor = os.major(number := os.stat(path).st_rdev), os.minor(number)
+        if major == NVIDIA_MAJOR or any("/dev/nvidia" in each for each in (path, os.path.realpath(path))):
+            return True
+        with suppress(OSError):  # as for a card's own nodes in /dev/dri
+            return (
+                Path(f"{self._root}/sys/dev/char/{major}:{minor}/device/vendor").read_text().startswith(procfs.VENDOR)
+            )
+        return False

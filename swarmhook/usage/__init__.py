@@ -1,0 +1,1 @@
+"""GPU hours: counting them on a node, and adding them up."""
