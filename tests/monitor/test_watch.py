@@ -8,6 +8,7 @@ from swarmhook.base import paths
 from swarmhook.monitor.health import MOST_XID_EVENTS, HealthWatch
 from swarmhook.monitor.threads import Log
 from swarmhook.node.survey import survey
+from swarmhook.nvidia import kernel_log
 from tests.support import gpus
 
 from .conftest import until
@@ -273,8 +274,16 @@ def test_a_long_log_is_read_to_its_end_in_one_pass(watched):
 
 
 def test_a_log_with_no_end_holds_up_no_pass(watched):
-    endless = watched.machine.folder / "endless.log"
-    with endless.open("w") as file:
-        file.truncate(2**40)
-    for log in ("/dev/zero", endless):
-        assert "3 ready" in watched.once("--kernel-log", log)
+    assert "3 ready" in watched.once("--kernel-log", "/dev/zero")
+
+
+def test_only_the_newest_part_of_a_huge_log_is_read(watched):
+    watched.log_xid(0, 79)
+    with watched.machine.path("/dev/kmsg").open("a") as log:
+        log.truncate(log.tell() + kernel_log.MOST_BYTES)
+        log.write("\n")
+    watched.log_xid(1, 79)
+
+    watched.once()
+
+    assert watched.states == SECOND_FAILED
