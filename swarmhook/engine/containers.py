@@ -16,7 +16,7 @@ from swarmhook.formats import times
 from swarmhook.runtime import docker_records
 from swarmhook.runtime.spec import view
 
-from . import client, daemon_json, dockerd
+from . import client, dockerd
 
 _USUAL_DATA_ROOT = "/var/lib/docker"
 # Longer than a create waits for a card, and than swarm's usual delay before it restarts a task.
@@ -74,11 +74,7 @@ def _from_listing(entry: Json) -> Container:
 
 def data_root(root: str) -> str:
     """With the root in front. Under userns-remap Docker keeps all in a folder that is named after the ids."""
-    startup = dockerd.Startup()
-    in_file: Json = {}
-    with suppress(SwarmhookError):
-        startup = dockerd.current(root)
-        in_file = daemon_json.load(root + startup.daemon_json).data
+    startup, in_file = dockerd.readable_settings(root)
     folder = root + startup.value("data-root", str(in_file.get("data-root") or _USUAL_DATA_ROOT))
     if in_file.get("userns-remap") or startup.values("userns-remap"):
         return max(glob.glob(f"{glob.escape(folder)}/[0-9]*.[0-9]*"), key=os.path.getmtime, default=folder)

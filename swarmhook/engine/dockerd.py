@@ -177,6 +177,16 @@ def current(root: str) -> Startup:
     return load(root).as_running()
 
 
+def readable_settings(root: str) -> tuple[Startup, dict[str, Any]]:
+    """Its current flags and what is in its daemon.json. What cannot be read counts as not set."""
+    startup = Startup()
+    in_file: dict[str, Any] = {}
+    with suppress(SwarmhookError):
+        startup = current(root)
+        in_file = daemon_json.load(root + startup.daemon_json).data
+    return startup, in_file
+
+
 def advertised_resources(root: str, watch: Callable[[Iterable[str]], None] | None = None) -> list[str]:
     """Each KIND=VALUE from dockerd's flags and from daemon.json. `watch` is told the files that they depend on."""
     startup = current(root)
@@ -234,11 +244,7 @@ _UNIX, _TCP, _FROM_SYSTEMD = "unix://", "tcp://", "fd://"
 
 def of_local_daemon(root: str) -> str | None:
     """None if it listens only with TLS, for which we have no certificate."""
-    startup = Startup()
-    in_file: dict[str, Any] = {}
-    with suppress(SwarmhookError):
-        startup = current(root)
-        in_file = daemon_json.load(root + startup.daemon_json).data
+    startup, in_file = readable_settings(root)
     hosts = startup.values("hosts")
     if not hosts and isinstance(in_file.get("hosts"), list):
         hosts = [str(host).strip() for host in in_file["hosts"]]
