@@ -6,7 +6,7 @@ import click
 
 from swarmhook.base.errors import Problem
 from swarmhook.base.shapes import Json
-from swarmhook.base.words import counted, listed
+from swarmhook.base.words import counted
 from swarmhook.doctor import checks, cluster, probe
 from swarmhook.doctor.facts import Facts
 from swarmhook.node.survey import survey
@@ -14,7 +14,6 @@ from swarmhook.node.survey import survey
 from . import every_node, options, output
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": ""}
-_MOST_NODES = 12
 
 
 @click.command(short_help="Check the whole chain from driver to task.")
@@ -80,15 +79,11 @@ def _examine_all(root: str, as_json: bool) -> list[Problem]:
             }
         )
         return findings
-    lines = [line for each in findings if each.level != "ok" for line in _lines(each, _where(shared[each]))]
+    lines = [line for each in findings if each.level != "ok" for line in _lines(each, every_node.where(shared[each]))]
     heard = sum(reading.condition == "fresh" for reading in readings)
     total = f"{heard} of {counted(len(readings), 'node')} reported: {_tally(findings)}"
     output.show([*lines, "", total] if lines else [total])
     return findings
-
-
-def _where(nodes: list[str]) -> str:
-    return f"{listed(nodes, _MOST_NODES)}: " if nodes else ""
 
 
 def _lines(finding: Problem, where: str = "") -> list[str]:

@@ -1,11 +1,14 @@
 """What the commands with --all share."""
 
 from swarmhook.base.shapes import Json
+from swarmhook.base.words import listed
 from swarmhook.engine import client
 from swarmhook.swarm import relay
 from swarmhook.swarm.relay import Gathered, Reading
 
 from . import output
+
+_MOST_NAMED = 12
 
 
 def gather(root: str) -> Gathered:
@@ -17,6 +20,11 @@ def gather(root: str) -> Gathered:
             "'swarmhook sync --remove' takes it away"
         )
     return gathered
+
+
+def where(nodes: list[str]) -> str:
+    """What stands in front of a message that these nodes share."""
+    return f"{listed(nodes, _MOST_NAMED)}: " if nodes else ""
 
 
 def json_of(reading: Reading) -> Json:

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from swarmhook.base.errors import Problem
 from swarmhook.base.shapes import Json
-from swarmhook.base.words import brief, counted, duration, gigabytes, listed, nodes_by_message, printable
+from swarmhook.base.words import brief, counted, duration, gigabytes, nodes_by_message, printable
 from swarmhook.doctor import occupancy
 from swarmhook.doctor.cluster import problems_in
 from swarmhook.jobs import queue
@@ -16,7 +16,7 @@ from swarmhook.swarm import bookkeeping, capacity
 from swarmhook.swarm.relay import Reading
 from swarmhook.swarm.state import Swarm
 
-from . import output
+from . import every_node, output
 from .output import Row
 
 TITLES = ["STATE", "UTIL", "MEMORY", "HELD"]
@@ -133,7 +133,6 @@ def _with_facts(name: str, facts: list[str]) -> str:
     return f"{name} ({', '.join(facts)})" if facts else name
 
 
-_MOST_NODES = 12
 # Every node's rows are as wide as the widest.
 _WIDEST_CELL = 40
 _NO_FIGURES = [""] * len(TITLES)
@@ -208,7 +207,7 @@ def _sections(problems: list[Problem]) -> list[str]:
 def once(by_node: Iterable[tuple[str, Problem]]) -> list[Problem]:
     """Each problem once, after the names of the nodes that have it."""
     return [
-        Problem(f"{listed(names, _MOST_NODES)}: {problem.message}", problem.fix, problem.level)
+        Problem(every_node.where(names) + problem.message, problem.fix, problem.level)
         for problem, names in nodes_by_message(by_node).items()
     ]
 
