@@ -13,7 +13,7 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from swarmhook import __version__
-from swarmhook.base import events, files, paths
+from swarmhook.base import events, files, limits, paths
 from swarmhook.base.errors import SwarmhookError
 from swarmhook.base.shapes import Event, State
 from swarmhook.base.words import brief
@@ -28,7 +28,6 @@ from swarmhook.swarm.state import Swarm
 MOST_HOLDERS = 64
 MOST_WAITING_KINDS = 64
 _OTHERS = "(others)"
-_MIB = 1 << 20
 _EVENT = re.compile(rb'"event": ?"(\w+)"')
 
 
@@ -198,4 +197,4 @@ def _identity(card: Card) -> Labels:
 
 
 def _bytes(mib: int | None) -> int | None:
-    return None if mib is None else mib * _MIB
+    return None if mib is None else mib * limits.MIB

@@ -261,7 +261,8 @@ class Obstacles:
             message += f"; held by {listed(sorted(_holder_name(task, kind) for task in holders))}"
         if not node.withheld(kind):
             return cause("held", message, self._fix_for_held(kind))
-        cards = _cards_of(self._reports.get(node.id), kind)
+        report = self._reports.get(node.id)
+        cards = _cards_of(report, kind)
         why = [reason for card in cards for reason in _why_withheld(card)]
         message += f"; {node.withheld(kind)} withheld"
         if why:
@@ -271,10 +272,9 @@ class Obstacles:
         if problem := self._unheard.get(node.id):
             fix = f"What is withheld on {node.name} cannot change until its monitor reports again: {problem.fix}"
             return cause("withheld", f"{message} by a placeholder that may be out of date: {problem.message}", fix)
-        report = self._reports.get(node.id)
         faults = [each for each in report.findings if each.level == "fail"] if report else []
-        if report and kind in report.shortfalls():
-            faults.insert(0, report.shortfalls()[kind])
+        if report and (shortfall := report.shortfalls().get(kind)):
+            faults.insert(0, shortfall)
         if faults and not why:
             return cause("withheld", f"{message}, because {faults[0].message}", f"On {node.name}: {faults[0].fix}")
         return cause("withheld", message, _fix_for_withheld(node, cards))
