@@ -8,11 +8,13 @@ from swarmhook.node import reports
 
 from ..support.machine import REPOSITORY
 from .host import wait_for
+from .swarm import on_each
 
 UNIT = "swarmhook-monitor"
 KERNEL_LOG = "/var/log/lab-kernel.log"
 # Set it to 15 and run pytest with -s to see how long things take at the real pace.
 INTERVAL = int(os.environ.get("SWARMHOOK_LAB_MONITOR_INTERVAL", 3))
+_EVIDENCE = f"docker ps -a; docker service ls; swarmhook status --all; journalctl -u {UNIT} -u docker -n 60"
 
 
 def turn_on(node, options=""):
@@ -23,6 +25,30 @@ def turn_on(node, options=""):
     node.write(f"/etc/systemd/system/{UNIT}.service.d/lab.conf", "[Service]\nReadWritePaths=-/run/toolkit.calls\n")
     node.run(f"touch {KERNEL_LOG} /run/toolkit.calls && systemctl daemon-reload && systemctl enable --now {UNIT}")
     wait_for(lambda: report_of(node), f"the first report of {node.name}")
+
+
+def watched_swarm(lab, cards):
+    """A manager with no GPU and a worker with these, each with its monitor."""
+    swarm = lab.swarm(boss=[], worker=cards)
+    on_each(swarm.nodes, turn_on)
+    swarm.nodes[1].wait_for_task("swarmhook-relay")
+    return swarm
+
+
+def reset(swarm, cards):
+    """Leaves every card of a `watched_swarm` free and in service for the next test."""
+    boss, worker = swarm.nodes
+    swarm.remove_users_services()
+    worker.set_facts()
+    worker.run("docker rm -f notebook; " + " && ".join(f"swarmhook uncordon {index}" for index in range(len(cards))))
+    try:
+        wait_for(lambda: not worker.holders(), "every lease to end")
+        wait_for_passes(worker, 1)
+        wait_for(lambda: not placeholders(boss), "every placeholder to go")
+    except TimeoutError:
+        for node in swarm.nodes:
+            print(node.attempt(_EVIDENCE).stdout)
+        raise
 
 
 def report_of(node):

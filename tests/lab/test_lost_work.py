@@ -20,22 +20,13 @@ ONCE = "--restart-condition none"
 
 @pytest.fixture(scope="module")
 def module_swarm(module_lab):
-    swarm = module_lab.swarm(boss=[], worker=CARDS)
-    on_each(swarm.nodes, monitors.turn_on)
-    swarm.nodes[1].wait_for_task("swarmhook-relay")
-    return swarm
+    return monitors.watched_swarm(module_lab, CARDS)
 
 
 @pytest.fixture
 def swarm(module_swarm):
     yield module_swarm
-    boss, worker = module_swarm.nodes
-    module_swarm.remove_users_services()
-    worker.set_facts()
-    worker.run("docker rm -f notebook; swarmhook uncordon 0 && swarmhook uncordon 1")
-    wait_for(lambda: not worker.holders(), "every lease to end")
-    monitors.wait_for_passes(worker, 1)
-    wait_for(lambda: not placeholders(boss), "every placeholder to go")
+    monitors.reset(module_swarm, CARDS)
 
 
 def fill(swarm, waiting):

@@ -8,33 +8,19 @@ from ..support import gpus
 from . import monitors
 from .host import wait_for
 from .monitors import UNIT, placeholders, task_states
-from .swarm import on_each
 
-_EVIDENCE = f"docker ps -a; docker service ls; swarmhook status --all; journalctl -u {UNIT} -u docker -n 60"
+CARDS = [gpus.t4(minor) for minor in range(3)]
 
 
 @pytest.fixture(scope="module")
 def module_swarm(module_lab):
-    swarm = module_lab.swarm(boss=[], worker=[gpus.t4(minor) for minor in range(3)])
-    on_each(swarm.nodes, monitors.turn_on)
-    swarm.nodes[1].wait_for_task("swarmhook-relay")
-    return swarm
+    return monitors.watched_swarm(module_lab, CARDS)
 
 
 @pytest.fixture
 def swarm(module_swarm):
     yield module_swarm
-    boss, worker = module_swarm.nodes
-    module_swarm.remove_users_services()
-    worker.set_facts()
-    worker.run("docker rm -f notebook; for gpu in 0 1 2; do swarmhook uncordon $gpu || exit; done")
-    try:
-        wait_for(lambda: not worker.holders(), "every lease to end")
-        wait_for(lambda: not placeholders(boss), "every placeholder to go")
-    except TimeoutError:
-        for node in module_swarm.nodes:
-            print(node.attempt(_EVIDENCE).stdout)
-        raise
+    monitors.reset(module_swarm, CARDS)
 
 
 def timed(what, condition):
