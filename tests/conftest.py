@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,6 +27,16 @@ def pytest_runtest_makereport():
 def away_from_real_docker(monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/docker.sock")
     monkeypatch.setenv("COLUMNS", "80")
+
+
+@pytest.fixture(autouse=True)
+def no_endless_file_is_left(tmp_path):
+    """Links to /dev/zero and its like play device nodes. A program that copied the folder would never finish."""
+    yield
+    for folder, _, names in os.walk(tmp_path):
+        for path in (Path(folder, name) for name in names):
+            if os.path.islink(path) and os.path.realpath(path).startswith("/dev/"):
+                path.unlink()
 
 
 @pytest.fixture

@@ -22,8 +22,8 @@ mount_system() {
         mkdir -p "$DISK/$store" "var/lib/$store"
         mount --bind "$DISK/$store" "var/lib/$store"
     done
-    mount -t tmpfs -o mode=755 tmpfs run
-    mount -t tmpfs tmpfs tmp
+    mount -t tmpfs -o mode=755,size=256m tmpfs run
+    mount -t tmpfs -o size=512m tmpfs tmp
 }
 
 show() {
@@ -66,12 +66,13 @@ mount_cgroups() {
 }
 
 make_devices() {
-    mount -t tmpfs -o mode=755 tmpfs dev
+    mount -t tmpfs -o mode=755,size=16m tmpfs dev
     for device in null:3 zero:5 full:7 random:8 urandom:9; do
         mknod -m 666 "dev/${device%:*}" c 1 "${device#*:}"
     done
     mknod -m 666 dev/tty c 5 0
     mkdir dev/pts dev/shm
+    mount -t tmpfs -o size=64m tmpfs dev/shm
     mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
     ln -s pts/ptmx dev/ptmx
 }

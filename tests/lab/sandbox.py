@@ -31,7 +31,7 @@ DROPPED_CAPABILITIES = (
 _WITHOUT = ",".join(f"-{name}" for name in DROPPED_CAPABILITIES)
 # The keeper holds the network and the disk over a reboot. It is PID 1 above the node's own, and ends when its
 # stdin closes, so a node never outlives the tests, however they end.
-_KEEPER = 'mount -t tmpfs -o mode=755 disk "$0"; ip link set lo up; echo ready; exec cat'
+_KEEPER = 'mount -t tmpfs -o mode=755,size=1536m disk "$0"; ip link set lo up; echo ready; exec cat'
 # A test may have frozen a daemon, and the first process of a container ignores SIGTERM.
 _STOP = """
 kill -CONT -1
@@ -108,6 +108,9 @@ class Sandbox:
             return has_started and (process / "root/run/systemd/private").exists()
 
         wait_for(systemd_listens, f"{self.name} to boot")
+
+    def limit_on(self, controller):
+        return int(self._cgroups.limit_files[controller].read_text())
 
     def power_off(self):
         if self.pid and self._holder.poll() is None:

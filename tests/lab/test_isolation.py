@@ -7,6 +7,7 @@ import pytest
 
 from ..support import gpus
 from ..support.machine import REPOSITORY
+from . import cgroups
 
 # The kernel's own numbers: a file by its handle, modules, raw I/O, reboot, the clock, and the kernel's log.
 FORBIDDEN_CAPABILITIES = (2, 16, 17, 22, 25, 34)
@@ -66,6 +67,14 @@ def test_it_can_open_no_device_but_harmless_and_simulated_ones(node):
         script = f"mknod /dev/unused-{kind} {kind} {UNUSED_MAJOR} 0 && cat /dev/unused-{kind}"
         assert "not permitted" in node.attempt(f"{script}; rm /dev/unused-{kind}").stderr
         assert "not permitted" in node.attempt(f"docker run --rm --privileged plain sh -c '{script}'").stderr
+
+
+def test_its_memory_processes_and_disks_are_limited(node):
+    assert (node.limit_on("memory"), node.limit_on("pids")) == (cgroups.MOST_MEMORY, cgroups.MOST_THREADS)
+    pid = node.run(f"docker inspect --format '{{{{.State.Pid}}}}' {node.start('plain')}")
+    assert ".." not in node.read(f"/proc/{pid}/cgroup")  # which would lead out of the node's own branch
+    sizes = node.run("df --block-size 1 --output=size / /run /tmp /dev /dev/shm /var/lib/docker | tail -n +2").split()
+    assert all(int(size) < cgroups.MOST_MEMORY for size in sizes)
 
 
 def test_it_runs_none_of_the_machines_units(node):

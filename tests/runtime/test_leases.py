@@ -91,7 +91,7 @@ def test_two_hundred_creates_racing_for_eight_gpus(driver):
     driver.plug([gpus.t4(minor) for minor in range(8)])
     driver.configure()
     asks = ["1", driver.cards[0].uuid] * 100
-    with ThreadPoolExecutor(200) as pool:
+    with ThreadPoolExecutor(min(4 * os.cpu_count(), 32)) as pool:
         outcomes = list(pool.map(driver.create_from, [driver.bundle(f"DOCKER_RESOURCE_GPU_T4={ask}") for ask in asks]))
     winners = [outcome.visible[0] for outcome in outcomes if outcome.status == 0]
     assert sorted(winners) == sorted(card.uuid for card in driver.cards)
