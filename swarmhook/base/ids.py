@@ -6,6 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container, Iterable
 
+    from .shapes import Delivery
+
 VARIABLE_PREFIX = "DOCKER_RESOURCE_"
 ANY_GPU = VARIABLE_PREFIX + "GPU"
 # No node has this many GPUs or slots, so a larger count is an amount, such as MiB of memory.
@@ -50,9 +52,16 @@ def gpus_of(units: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(map(gpu_of, units)))
 
 
-def is_device(unit: str) -> bool:
-    """Whether it is no NVIDIA GPU, but paths with spaces between them, or a CDI name such as amd.com/gpu=0."""
-    return unit.startswith("/") or "=" in unit
+def delivery_of(unit: str) -> Delivery:
+    """A device is named by its paths, with spaces between them, or by a CDI name such as amd.com/gpu=0."""
+    if unit.startswith("/"):
+        return "paths"
+    return "cdi" if "=" in unit else "nvidia"
+
+
+def is_gpu(unit: str) -> bool:
+    """Whether it is an NVIDIA GPU, or a slice or a slot of one."""
+    return delivery_of(unit) == "nvidia"
 
 
 def split_list(text: str) -> list[str]:

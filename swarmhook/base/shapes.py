@@ -8,6 +8,8 @@ Inject = Literal["auto", "cdi", "nvidia"]
 State = Literal["ready", "excluded", "cordoned", "failed", "partitioned"]
 # "slow": it answers, but not in the time that a start can wait. "silent": it is either slow or hung.
 DriverState = Literal["answers", "slow", "silent", "hung", "missing"]
+# How a card reaches a container: as an NVIDIA GPU, as the device nodes that its name lists, or by a CDI spec.
+Delivery = Literal["nvidia", "paths", "cdi"]
 Route = Literal["runc", "cdi", "nvidia"]  # "cdi" goes on to runc too
 Event = Literal[
     "reassigned", "refused", "warning", "denied", "cordoned", "uncordoned", "evicted", "failed", "recovered", "xid"
@@ -32,10 +34,11 @@ class RuntimeSettings(TypedDict):
     config_without_hardening: str
 
 
-class Device(TypedDict):
-    """The part of a `node.cards.Card` that the snapshot holds."""
+class CardRow(TypedDict):
+    """One row of the table of cards: the part of a `node.cards.Card` that the create path needs."""
 
     uuid: str
+    delivery: Delivery
     index: str
     model: str
     parent: str
@@ -51,9 +54,10 @@ class Device(TypedDict):
 
 
 class Pool(TypedDict):
-    """The devices behind one variable, whatever their state."""
+    """The cards behind one variable, whatever their state."""
 
     kind: str
+    is_of_gpus: bool
     slots: dict[str, list[int]]  # by UUID; an empty list stands for the whole device
     slot_mib: int
     missing: int  # the units that swarm counts beyond these
@@ -77,14 +81,6 @@ class MemoryLimits(TypedDict):
     obstacle: str  # why limits were asked for and cannot be set
 
 
-class OtherDevices(TypedDict):
-    """Those that are no NVIDIA GPU. They are kept apart, so that nothing about GPUs can mistake one for a card."""
-
-    variables: list[str]
-    devices: dict[str, Device]  # by name
-    cdi: CdiIndex
-
-
 class Snapshot(TypedDict):
     stamps: Json
     built: float
@@ -95,12 +91,12 @@ class Snapshot(TypedDict):
     driver: str
     cuda: str
     is_jetson: bool
-    devices: dict[str, Device]  # by UUID
+    cards: dict[str, CardRow]  # by UUID, or by a device's name
     pools: dict[str, Pool]  # by variable
     gpu_variables: list[str]  # those that are listed, and the one for any GPU
     other_resources: list[str]  # variables of advertised resources that are not GPUs
-    cdi: CdiIndex
-    others: OtherDevices | None
+    cdi: CdiIndex  # NVIDIA's specs
+    device_cdi: CdiIndex  # those of other vendors
     memory_limits: MemoryLimits
     docker_socket: str
     nvidia_was_default: bool  # before swarmhook became the default runtime

@@ -51,7 +51,7 @@ def cordon(gpu: str, reason: str, evict: bool, timeout: int | None, root: str) -
     report = look(node)
     holders = eviction.holders_of(report, card)
     count_follows = eviction.count_follows(root)
-    kinds = [node.table.all_kinds[kind] for each in node.table.with_slices(card.uuid) for kind in each.kinds]
+    kinds = [node.table.kinds[kind] for each in node.table.with_slices(card.uuid) for kind in each.kinds]
     is_counted = all(kind.count is not None for kind in kinds)
     if kinds:
         say(_about_the_count(is_counted, count_follows))
@@ -102,7 +102,7 @@ def _about_the_count(is_counted: bool, count_follows: bool) -> str:
         way = "run 'sudo swarmhook configure --monitor' here and on the managers"
     else:
         way = "drain this node and run 'sudo swarmhook configure --counts --restart'"
-    return f"Swarm still counts it, so a task that finds no other GPU here is refused. To have such tasks wait, {way}."
+    return f"Swarm still counts it, so a task that finds no other here is refused. To have such tasks wait, {way}."
 
 
 def _require_docker(root: str) -> None:

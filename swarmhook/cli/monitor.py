@@ -84,7 +84,9 @@ def _summary(report: Report) -> str:
     if not report.cards:
         return "no GPUs"
     states = Counter(card.state for card in report.cards)
-    summary = f"{counted(len(report.cards), 'GPU')}: {', '.join(f'{n} {state}' for state, n in states.items())}"
+    nouns = Counter("GPU" if card.is_gpu else "device" for card in report.cards)
+    cards = " and ".join(counted(number, noun) for noun, number in nouns.items())
+    summary = f"{cards}: {', '.join(f'{n} {state}' for state, n in states.items())}"
     if unknown := sum(not card.health_known for card in report.cards):
         summary += f"; health unknown for {unknown}"
     return summary

@@ -67,7 +67,7 @@ def show(reports: list[Report], seconds: float, as_json: bool, unheard: Sequence
 def _reservations(report: Report) -> list[_Reservation]:
     by_container: dict[str, _Reservation] = {}
     for card in report.cards:
-        for holder in (each for each in card.holders if not each.is_open and not card.is_device):
+        for holder in (each for each in card.holders if not each.is_open and card.is_gpu):
             by_container.setdefault(holder.container, _Reservation(report, holder)).cards.append(card)
     return list(by_container.values())
 

@@ -27,7 +27,7 @@ _COLOURS = {"failed": "red", "cordoned": "yellow"}
 
 
 def index(card: Card) -> str:
-    return card.handle if card.is_device else card.index or card.uuid[:12]
+    return (card.index or card.uuid[:12]) if card.is_gpu else card.handle
 
 
 def kind(card: Card) -> str:
@@ -35,7 +35,7 @@ def kind(card: Card) -> str:
 
 
 def model(card: Card) -> str:
-    if card.is_device:
+    if not card.is_gpu:
         return "-"
     if card.parent and " MIG " in card.model:
         return card.model[card.model.index("MIG ") :]
@@ -48,7 +48,7 @@ def colour(card: Card) -> str:
 
 def figures(card: Card) -> list[str]:
     """Under UTIL, MEMORY and HELD."""
-    if card.is_device:
+    if not card.is_gpu:
         return ["-", "-", _held(card)]
     utilisation = UNKNOWN if card.utilisation is None else f"{card.utilisation}%"
     used = UNKNOWN if card.memory_used_mib is None else f"{card.memory_used_mib / 1024:.1f}"
@@ -85,7 +85,7 @@ def notes_for_every_card(report: Report) -> list[str]:
 
 
 def _on_every_card(report: Report) -> dict[str, User]:
-    cards = [card for card in report.cards if not card.parent and not card.is_device]
+    cards = [card for card in report.cards if not card.parent and card.is_gpu]
     if len(cards) < 2:
         return {}
     counts = Counter(user.container for card in cards for user in card.users if user.container)

@@ -83,7 +83,7 @@ def _plan(setup: Setup, inventory: Inventory, flags: Flags, *, restart: bool, is
     if both := sorted(of_devices.keys() & change.offers.keys()):
         raise SwarmhookError(f"{both[0]} is the kind of NVIDIA GPUs here", "give the device a kind of its own")
     all_offers = {**change.offers, **of_devices}
-    device_kinds = {*of_devices, *old.choices.devices, *hardware.table.device_kinds}
+    device_kinds = {*of_devices, *old.choices.devices, *(hardware.table.kinds.keys() - hardware.table.gpu_kinds.keys())}
     entries = [entry for entry in entries if resources.kind_of(entry) not in device_kinds]
     foreign = _foreign_entries(entries, hardware)
     _check_names(all_offers, hardware, foreign)
@@ -105,7 +105,7 @@ def _plan(setup: Setup, inventory: Inventory, flags: Flags, *, restart: bool, is
 
     warnings += [*editor.repairs, *notes.about(change), *_config_warnings(new, config_name)]
     warnings += _kept_shares(change.offers, flags)
-    warnings += map(str, possible_gpu_resources(entries, hardware.table.advertised))
+    warnings += map(str, possible_gpu_resources(entries, hardware.table.gpu_kinds))
     limits_memory, about_limits = _memory_limits(setup, change, new, flags, is_from_driver=is_from_driver)
     warnings += about_limits
     runc = runtimes.low_level_runtime(new, setup.root)

@@ -22,7 +22,7 @@ class Hardware:
         """`entries` are the generic resources in daemon.json, and `offers` says what they mean."""
         self.inventory = inventory
         self.table = table.build(inventory, settings, entries, offers)
-        self.advertised = {kind: entry for kind, entry in self.table.advertised.items() if not _is_foreign(entry)}
+        self.advertised = {kind: entry for kind, entry in self.table.gpu_kinds.items() if not _is_foreign(entry)}
         self._kinds: dict[str, list[str]] = {}
         offered: dict[str, Gpu] = {}
         for kind, entry in self.advertised.items():

@@ -154,7 +154,7 @@ def _hook_limits(change: Transition) -> Iterator[str]:
 def _unusable_gpus(change: Transition) -> Iterator[str]:
     inventory = change.hardware.inventory
     advertised = {uuid for kind in change.offers.values() for uuid in ids.gpus_of(kind.units)}
-    for card in change.hardware.table.cards.values():
+    for card in change.hardware.table.gpus.values():
         if card.state != "failed" or (card.parent and card.index):
             continue
         problem = f"{gpu_name(card.index, card.uuid)} has failed: {card.reason}"

@@ -137,7 +137,7 @@ def _pin_running_offer(setup: Setup, plan: Plan) -> None:
         return
     node = survey.survey(setup.root, inventory=plan.inventory)
     running = setup.running_resources()
-    advertised = table.build(node.inventory, node.settings, running, setup.offers).advertised
+    advertised = table.build(node.inventory, node.settings, running, setup.offers).kinds
     if advertised:
         setup.pin = Pin(running, {kind: entry.offer for kind, entry in advertised.items()})
         offers.pin(setup.root, process, setup.pin)

@@ -119,7 +119,7 @@ def consequences(setup: Setup, inventory: Inventory, gpu_variables: list[str]) -
     leases = [lease for lease in node.leases() if not lease.get("is_open")]
     holders = {lease["container"] for lease in leases}
     closed = set(ids.gpus_of(unit for lease in leases for unit in lease["units"]))
-    closed |= {uuid for uuid, card in node.table.cards.items() if card.state in ("cordoned", "failed")}
+    closed |= {uuid for uuid, card in node.table.gpus.items() if card.state in ("cordoned", "failed")}
     names = {container.id: container.short_name for container in setup.containers}
 
     losers, keepers = [], []

@@ -91,7 +91,7 @@ class Facts:
 
     @property
     def ready(self) -> list[Card]:
-        return [card for card in self.node.table.cards.values() if card.state == "ready"]
+        return [card for card in self.node.table.gpus.values() if card.state == "ready"]
 
     @cached_property
     def cards(self) -> list[Card]:

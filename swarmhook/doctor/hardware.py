@@ -94,7 +94,7 @@ def _require_table(facts: Facts) -> None:
 
 def advertised(facts: Facts) -> Iterator[Problem]:
     _require_table(facts)
-    kinds = facts.node.table.advertised
+    kinds = facts.node.table.gpu_kinds
     for kind, entry in kinds.items():
         for value in entry.unknown:
             if not ids.is_full_uuid(ids.gpu_of(value)):  # a card that has gone is the health check's
@@ -102,7 +102,7 @@ def advertised(facts: Facts) -> Iterator[Problem]:
         for uuid in ids.gpus_of(entry.partitioned):
             problem = f"{kind} includes {uuid}, which is a card in MIG mode, so only its slices can be used"
             yield Problem(problem, DRAIN_AND_CONFIGURE, "fail" if entry.count is None else "warn")
-        if shortfall := cards.shortfall(kind, entry.count, facts.node.table.cards.values()):
+        if shortfall := cards.shortfall(kind, entry.count, facts.node.table.gpus.values()):
             yield shortfall
         for short, uuid in entry.shortened.items():
             yield warn(f"{kind}={short} is short for {uuid}", _AT_NEXT_START)
@@ -118,7 +118,7 @@ def coverage(facts: Facts) -> Iterator[Problem]:
     _require_table(facts)
     choices = facts.config().choices
     table = facts.node.table
-    for card in table.cards.values():
+    for card in table.gpus.values():
         if finding := _uncovered(card, facts):
             yield finding
     for name in choices.exclude:
@@ -136,7 +136,7 @@ def _uncovered(card: Card, facts: Facts) -> Problem | None:
             return None
         fix = f"{CONFIGURE_AND_RESTART}, or keep it out with 'sudo swarmhook configure --exclude {index}'"
         return warn(f"{which} is neither advertised nor excluded", fix)
-    is_named = any(facts.node.table.advertised[kind].count is None for kind in kinds)
+    is_named = any(facts.node.table.gpu_kinds[kind].count is None for kind in kinds)
     if card.state == "excluded" and is_named:
         return warn(f"{which} is excluded but still advertised, so a task may be sent and refused", _AT_NEXT_START)
     if len(kinds) > 1:

@@ -74,7 +74,7 @@ def withdrawn(cards: list[Card]) -> Iterator[Problem]:
 
 def _way_back(card: Card, cards: list[Card]) -> str:
     """Never a restart of Docker, which would stop the tasks on the other cards."""
-    if card.is_device:
+    if not card.is_gpu:
         return "plug it in, load its driver or renew its CDI spec. It then returns by itself"
     if card.reason == NEEDS_REBOOT:
         causes = [other for other in cards if other.state == "failed" and other.reason != NEEDS_REBOOT]

@@ -59,15 +59,15 @@ def probe(facts: Facts, image: str) -> Iterator[Problem]:
     facts.local_info()
     facts.inventory()
     table = facts.node.table
-    if not table.advertised:
+    if not table.gpu_kinds:
         yield skip("no GPU kind is advertised")
-    for kind in table.advertised:
-        allocator = Allocator(table.devices, Holdings(facts.node.leases()))
+    for kind in table.gpu_kinds:
+        allocator = Allocator(table.rows, Holdings(facts.node.leases()))
         free = allocator.free_in(table.pools[ids.variable_of(kind)])
         if not free:
             yield skip(f"{kind} has no free GPU")
             continue
-        candidates = [table.cards[gpu] for gpu in ids.gpus_of(free)]
+        candidates = [table.gpus[gpu] for gpu in ids.gpus_of(free)]
         if not candidates[0].slot_mib:  # a share by size goes where it fits best, whichever card is named
             candidates = candidates[:1]
         try:

@@ -60,12 +60,12 @@ def variables(facts: Facts) -> Iterator[Problem]:
     node = facts.node
     if node.docker_files.problem and not node.docker_files.resources:
         raise Skipped("needs daemon.json")
-    for kind in node.table.advertised:
+    for kind in node.table.gpu_kinds:
         variable = ids.variable_of(kind)
         if variable not in node.table.gpu_variables:
             yield fail(f"{kind} is advertised but {variable} is not in swarm-resources, so its tasks fail", CONFIGURE)
     if facts.inventory.works:
-        for problem in possible_gpu_resources(node.docker_files.resources, node.table.advertised):
+        for problem in possible_gpu_resources(node.docker_files.resources, node.table.gpu_kinds):
             yield problem.marked("warn")
     yield ok("every advertised GPU kind is in swarm-resources")
 

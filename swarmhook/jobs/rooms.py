@@ -166,7 +166,7 @@ def _room(node: Node, report: Report | None, jobs: Mapping[str, Job]) -> Room:
 
 
 def _kind_of(cards: list[Card]) -> Kind:
-    if not cards or cards[0].is_device:  # even another vendor's card is given only to a job that names its kind
+    if not cards or not cards[0].is_gpu:  # even another vendor's card is given only to a job that names its kind
         return Kind("other")
     if slot_mib := cards[0].slot_mib:
         return Kind("slot", slot_mib=slot_mib, bins=len(cards))

@@ -81,7 +81,7 @@ def _gauge(name: str, meaning: str, samples: Iterable[tuple[Labels, float | None
 def _node(report: Report, driver_up: bool, logged: Counter[str], waiting: Waiting | None) -> Iterator[Metric]:
     yield _gauge("info", "Versions on this node.", [({"version": __version__, "driver": report.driver}, 1)])
     # A manager with no GPU needs no driver, so it must not raise the alert.
-    if driver_up or not all(card.is_device for card in report.cards):
+    if driver_up or any(card.is_gpu for card in report.cards):
         yield _gauge("driver_up", "Whether the NVIDIA driver answers.", [({}, driver_up)])
     if report.findings:
         statuses = Counter(finding.level for finding in report.findings)

@@ -137,19 +137,19 @@ class Monitor:
         requested = snapshot.stamp(request)
         endings = len(self._endings.unjudged)
         if not requested and not endings and time.monotonic() - self._asked < self._least_pause():
-            self._log.attempt("health", lambda: self._health.update(self._node.table.cards, None))
+            self._log.attempt("health", lambda: self._health.update(self._node.table.gpus, None))
             self.report.wake()
             return
         self._asking_since = self._asked = time.monotonic()
         try:
             node = self._survey(self._drivers_answer())
-            self._log.attempt("health", lambda: self._health.update(node.table.cards, node.driver.present))
+            self._log.attempt("health", lambda: self._health.update(node.table.gpus, node.driver.present))
             if not node.driver.problem:
                 self._log.attempt("snapshot", self._store_snapshot)
                 self._log.attempt("idle times", self._note_utilisation)
         finally:
             if endings:
-                self._endings.judge(endings, self._survey().table.all_cards)
+                self._endings.judge(endings, self._survey().table.cards)
             if requested and requested == snapshot.stamp(request):  # a later one needs a later answer
                 files.remove(request)
             self._asking_since = None
@@ -158,12 +158,12 @@ class Monitor:
     def _least_pause(self) -> float:
         if not self._node.driver.present.sleeping:
             return 0
-        has_failed_cards = any(card.state == "failed" for card in self._node.table.cards.values())
+        has_failed_cards = any(card.state == "failed" for card in self._node.table.gpus.values())
         return _SECONDS_WITH_SLEEPING_CARDS if self._leases or has_failed_cards else _SECONDS_WITH_NOTHING_TO_WATCH
 
     def _read_kernel_log(self) -> None:
         if self._is_driver_slow():
-            self._health.update(self._node.table.cards, None)
+            self._health.update(self._node.table.gpus, None)
 
     def _drivers_answer(self) -> DriverAnswer:
         before = self._node.driver
@@ -228,7 +228,7 @@ class Monitor:
 
     def _count_hours(self) -> None:
         if not self._awaits_first_answer():
-            self._recorder.count(self._leases, self._node.table.all_cards)
+            self._recorder.count(self._leases, self._node.table.cards)
 
     def _publish(self) -> None:
         if self.report.latest:

@@ -9,7 +9,7 @@ from typing import cast
 
 from swarmhook.base import ids
 from swarmhook.base.errors import Problem
-from swarmhook.base.shapes import Device
+from swarmhook.base.shapes import CardRow, Delivery
 from swarmhook.base.words import counted, gpu_name
 from swarmhook.formats.store import NOT_STORED
 from swarmhook.runtime import docker_records
@@ -116,9 +116,13 @@ class Card:
         return self.index or self.uuid.replace(" ", ",")
 
     @property
-    def is_device(self) -> bool:
-        """Whether it is no NVIDIA GPU."""
-        return ids.is_device(self.uuid)
+    def delivery(self) -> Delivery:
+        return ids.delivery_of(self.uuid)
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether it is an NVIDIA GPU or a slice of one."""
+        return ids.is_gpu(self.uuid)
 
     @property
     def held_slots(self) -> int:
@@ -127,9 +131,9 @@ class Card:
             return max(self.slots, 1)
         return sum(holder.slots for holder in self.holders)
 
-    def as_device(self) -> Device:
+    def as_row(self) -> CardRow:
         """For the create path, which cannot afford to import dataclasses."""
-        return cast(Device, {key: getattr(self, key) for key in Device.__annotations__})
+        return cast(CardRow, {key: getattr(self, key) for key in CardRow.__annotations__})
 
 
 def shortfall(kind: str, count: int | None, cards: Iterable[Card]) -> Problem | None:

@@ -37,10 +37,11 @@ def quick_survey(root: str) -> Survey:
 def find(node: Survey, name: str) -> Card:
     """The one GPU that an index, a UUID or the start of one means."""
     name = name.strip()
-    if device := node.table.other_cards.get(devices.name_of(name) or name):
+    offered = {key: card for key, card in node.table.cards.items() if not card.is_gpu}
+    if device := offered.get(devices.name_of(name) or name):
         return device
-    if node.table.other_cards and ids.is_device(name):
-        names = listed([card.handle for card in node.table.other_cards.values()], most=16)
+    if offered and not ids.is_gpu(name):
+        names = listed([card.handle for card in offered.values()], most=16)
         raise SwarmhookError(f"this node offers no device {quoted(name)}", f"give one of {names}")
     found = node.table.named(name)
     if len(found) > 1:
@@ -50,7 +51,7 @@ def find(node: Survey, name: str) -> Card:
         problem = f"no GPU {quoted(name)} is known, and {node.driver.problem.message}"
         raise SwarmhookError(problem, "name it by its UUID, which 'docker info' and 'swarmhook status --json' show")
     if not found:
-        indices = listed([card.index for card in node.table.cards.values() if card.index], most=16)
+        indices = listed([card.index for card in node.table.gpus.values() if card.index], most=16)
         fix = f"give a UUID, or one of the indices {indices}" if indices else "run this on the node that has the GPU"
         raise SwarmhookError(f"this node has no GPU {quoted(name)}", fix)
     if not found[0].uuid:
@@ -82,7 +83,7 @@ def is_cordoned(root: str, uuid: str) -> bool:
 
 def absent_but_withdrawn(node: Survey, name: str) -> str:
     """The UUID of a card that has left the node while it was out of service, if that is what the name means."""
-    if not name.strip() or node.table.named(name.strip()) or devices.name_of(name) in node.table.other_cards:
+    if not name.strip() or node.table.named(name.strip()) or devices.name_of(name) in node.table.cards:
         return ""
     withdrawn = {**withdrawals.cordons(node.root), **withdrawals.failures(node.root)}
     matches = ids.matching(name.strip(), withdrawn)
@@ -102,6 +103,6 @@ def uncordon(node: Survey, uuid: str) -> Uncordoned:
     with withdrawals.editing_cordons(root) as cordons:
         lifted = [cordons.pop(each) for each in uuids if each in cordons]
     if lifted or failure:
-        card = node.table.all_cards.get(uuid)
+        card = node.table.cards.get(uuid)
         events.record(root, "uncordoned", "", f"{card.name if card else uuid} was uncordoned")
     return Uncordoned(lifted, failure)

@@ -49,7 +49,7 @@ def note_sample(root: str, leases: list[Lease], utilisations: Utilisations) -> N
     streaks = {}
     for lease in leases:
         key = key_of(lease)
-        percents = [utilisations.get(gpu) for gpu in ids.gpus_of(lease["units"]) if not ids.is_device(gpu)]
+        percents = [utilisations.get(gpu) for gpu in ids.gpus_of(lease["units"]) if ids.is_gpu(gpu)]
         if any(percents):
             streaks[key] = _Streak(now.uptime, at_least=False)
         elif percents and None not in percents:

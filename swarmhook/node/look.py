@@ -34,9 +34,9 @@ def look(node: Survey) -> Report:
     present = Occupants(leases, occupants.of_running_containers(node, leases), listed)
 
     holdings = Holdings(leases)
-    devices = {} if node.settings_problem else {**node.table.devices, **node.table.other_devices}
+    devices = {} if node.settings_problem else node.table.rows
     allocator = Allocator(devices, holdings)
-    free = {kind: allocator.free_in(node.table.pools[ids.variable_of(kind)]) for kind in node.table.all_kinds}
+    free = {kind: allocator.free_in(node.table.pools[ids.variable_of(kind)]) for kind in node.table.kinds}
     cards = _cards(node, present, Counter(map(ids.gpu_of, {unit for units in free.values() for unit in units})))
     idle.fill_in(node.root, leases, cards)
 
@@ -61,13 +61,13 @@ def recent_events(root: str, count: int) -> list[Event]:
 
 def _cards(node: Survey, present: Occupants, free_slots: Counter[str]) -> list[Card]:
     """One for each in the table, and one for each GPU that only a lease still names."""
-    known = node.table.all_cards
+    known = node.table.cards
     leased = ids.gpus_of(unit for lease in present.leases for unit in lease["units"])
     gone = [Card(uuid, "failed", reason=NOT_LISTED) for uuid in leased if uuid not in known]
     cards = [replace(card, free_slots=free_slots[card.uuid]) for card in (*known.values(), *gone)]
     said = node.driver.present
     for card in cards:
-        if card.is_device:
+        if not card.is_gpu:
             card.holders = [replace(holder, memory_mib=0) for holder in present.holders_of(card)]
             card.health_known = True  # it is either there or not
             continue
@@ -89,13 +89,13 @@ def _cards(node: Survey, present: Occupants, free_slots: Counter[str]) -> list[C
 
 def _supply(node: Survey, kind: str, free: list[str], holdings: Holdings, present: Occupants) -> Supply:
     """While the settings would refuse every task, nothing is in service."""
-    entry = node.table.all_kinds[kind]
+    entry = node.table.kinds[kind]
     claims: dict[str, Claim] = {}
     in_service = 0
     unclaimed = set(free)
     for unit in entry.all_units:
         gpu = ids.gpu_of(unit)
-        is_in_service = node.table.all_cards[gpu].state == "ready" and not node.settings_problem
+        is_in_service = node.table.cards[gpu].state == "ready" and not node.settings_problem
         in_service += is_in_service
         # A free slot is of no use where the holders of larger, older ones have been promised its memory.
         holders = holdings.blockers(unit) or (holdings.blockers(gpu) if is_in_service else [])
@@ -112,6 +112,6 @@ def _problems(node: Survey, docker_problem: Problem | None) -> list[Problem]:
     problems = [node.settings_problem, node.docker_files.problem, docker_problem]
     if (unseen := node.driver.problem) and node.has_gpus:
         problems.insert(0, Problem(f"health unknown: {unseen.message}", unseen.fix))
-    if node.table.cards and not occupants.may_look(node.root):
+    if node.table.gpus and not occupants.may_look(node.root):
         problems.append(occupants.NEEDS_ROOT)
     return list(filter(None, problems))

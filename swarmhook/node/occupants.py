@@ -71,7 +71,7 @@ def _access(container: str, document: Json, node: Survey) -> Access | None:
     is_privileged = device_nodes.may_open_any_device(document)
     allowed = _allowed_by_rules(document, node.table)
     from_hook = _given_by_hook(document, env, node)
-    devices = list(node.table.cards.values()) if is_privileged else [*allowed, *from_hook]
+    devices = list(node.table.gpus.values()) if is_privileged else [*allowed, *from_hook]
     gpus = list(dict.fromkeys(device.uuid for device in devices if device.uuid))
     if not gpus:
         return None
@@ -98,7 +98,7 @@ def _allowed_by_rules(document: Json, table: Table) -> list[Card]:
         if rule.get("allow") and rule.get("major") == device_nodes.NVIDIA_MAJOR and "r" in str(rule.get("access"))
     }
     has_every_minor = bool(minors & {None, -1})
-    cards = [device for device in table.cards.values() if not device.parent]
+    cards = [device for device in table.gpus.values() if not device.parent]
     return [card for card in cards if has_every_minor or card.minor in minors]
 
 
@@ -111,7 +111,7 @@ def _given_by_hook(document: Json, env: dict[str, str], node: Survey) -> list[Ca
         return []
     names = ids.split_list(env.get(toolkit.VISIBLE_DEVICES, "all" if is_legacy_image(env) else ""))
     if "all" in names:
-        return list(node.table.cards.values())
+        return list(node.table.gpus.values())
     return [device for name in names for device in node.table.named(name)]
 
 

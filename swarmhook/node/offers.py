@@ -33,7 +33,7 @@ class Offer:
     @property
     def is_of_devices(self) -> bool:
         """Then each of its `gpus` has only a name."""
-        return any(ids.is_device(gpu.uuid) for gpu in self.gpus)
+        return not all(ids.is_gpu(gpu.uuid) for gpu in self.gpus)
 
     @property
     def units(self) -> list[str]:

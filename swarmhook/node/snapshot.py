@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from swarmhook.base import ids, paths, programs
+from swarmhook.base import paths, programs
 from swarmhook.base.errors import SwarmhookError
 from swarmhook.base.shapes import Snapshot
 from swarmhook.nvidia import nvml
@@ -81,14 +81,13 @@ def of(found: Survey) -> Snapshot:
     built["driver"] = found.inventory.driver
     built["cuda"] = found.inventory.cuda
     built["is_jetson"] = os.path.exists(root + paths.JETSON_RELEASE)
-    built["devices"] = found.table.devices
+    built["cards"] = found.table.rows
     built["pools"] = found.table.pools
     built["gpu_variables"] = found.table.gpu_variables
     built["other_resources"] = found.table.other_resources
     built["cdi"] = cdi_index.Registry(root, config).index(found.inventory.usable)
     if found.devices:
-        variables = [ids.variable_of(kind) for kind in found.table.device_kinds]
-        built["others"] = {"variables": variables, "devices": found.table.other_devices, "cdi": found.devices.index}
+        built["device_cdi"] = found.devices.index
     built["docker_socket"] = found.docker_files.socket
     built["nvidia_was_default"] = _nvidia_was_default(found)
     if config.choices.wants_memory_limits and found.table.has_sized_slots:

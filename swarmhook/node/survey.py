@@ -74,7 +74,7 @@ class Survey:
     @property
     def has_gpus(self) -> bool:
         """A manager often has none. A card that lacks its driver counts, and so does one that Docker advertises."""
-        if self.table.cards or self.table.advertised:
+        if self.table.gpus or self.table.gpu_kinds:
             return True
         has_driver = any(os.path.exists(self.root + path) for path in (paths.DRIVER_VERSION, paths.JETSON_RELEASE))
         return has_driver or procfs.has_card_on_the_bus(self.root)
@@ -87,7 +87,7 @@ class Survey:
     def leases(self) -> list[Lease]:
         """The live leases, with those that the next start would recover from containers that have none."""
         leases = LeaseBook(self.root).live()
-        node = recovery.NodeFacts(self.table.devices, self.table.pools, self.table.gpu_variables, self.settings.runtime)
+        node = recovery.NodeFacts(self.table.rows, self.table.pools, self.table.gpu_variables, self.settings.runtime)
         for folder in recovery.bundle_folders(self.root):
             bundles = recovery.unleased_bundles(folder, leases)
             leases += recovery.leases_of(bundles, leases, node)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from swarmhook.base import ids
-from swarmhook.base.shapes import Device, Pool, State
+from swarmhook.base.shapes import CardRow, Pool, State
 from swarmhook.engine.resources import count_in, group, kind_of
 from swarmhook.nvidia.gpus import Gpu, Inventory
 
@@ -23,32 +23,26 @@ NOT_LISTED = "the driver no longer lists it"
 
 @dataclass(frozen=True)
 class Table:
-    cards: dict[str, Card]  # by UUID, or by index for a card that has never been read
+    cards: dict[str, Card]  # by UUID, by a device's name, or by index for a GPU that has never been read
     pools: dict[str, Pool]  # by variable
-    advertised: dict[str, Advertised]  # by kind
+    kinds: dict[str, Advertised]
     gpu_variables: list[str]  # those that a container may use
-    other_resources: list[str]  # variables of advertised resources that are not GPUs
+    other_resources: list[str]  # variables of advertised resources that swarmhook does not serve
     replaced: dict[str, Gpu]  # each new card that has taken the place of a counted one, by the old one's UUID
-    # The fields above, but for the pools, are of NVIDIA's GPUs alone.
-    other_cards: dict[str, Card]  # by the device's name
-    device_kinds: dict[str, Advertised]
 
     @cached_property
-    def all_cards(self) -> dict[str, Card]:
-        return {**self.cards, **self.other_cards}
+    def gpus(self) -> dict[str, Card]:
+        """Only the cards that NVIDIA's driver answers for."""
+        return {key: card for key, card in self.cards.items() if card.is_gpu}
 
     @cached_property
-    def all_kinds(self) -> dict[str, Advertised]:
-        return {**self.advertised, **self.device_kinds}
+    def gpu_kinds(self) -> dict[str, Advertised]:
+        return {kind: entry for kind, entry in self.kinds.items() if not entry.offer.is_of_devices}
 
     @cached_property
-    def other_devices(self) -> dict[str, Device]:
-        return {name: card.as_device() for name, card in self.other_cards.items()}
-
-    @cached_property
-    def devices(self) -> dict[str, Device]:
+    def rows(self) -> dict[str, CardRow]:
         """The cards as the create path knows them."""
-        return {uuid: card.as_device() for uuid, card in self.cards.items() if card.uuid}
+        return {uuid: card.as_row() for uuid, card in self.cards.items() if card.uuid}
 
     @property
     def has_sized_slots(self) -> bool:
@@ -62,11 +56,11 @@ class Table:
         return [card for card in self.cards.values() if card.index == name or card.uuid in uuids]
 
     def with_slices(self, uuid: str) -> list[Card]:
-        return [card for card in self.all_cards.values() if uuid and uuid in (card.uuid, card.parent)]
+        return [card for card in self.cards.values() if uuid and uuid in (card.uuid, card.parent)]
 
     def units(self, kind: str) -> list[str]:
         """Every unit that is advertised under this kind, whatever its state."""
-        entry = self.advertised.get(kind)
+        entry = self.kinds.get(kind)
         return entry.all_units if entry else []
 
 
@@ -93,17 +87,20 @@ def build(
     advertised = advertised_gpus(entries, inventory, settings, with_cards_replaced(offers, replaced))
     other_resources = [ids.variable_of(kind) for kind in group(entries) if kind not in advertised]
     gpus = _with_missing_cards(inventory, advertised)
+    devices = [device for entry in device_kinds.values() for device in entry.offer.gpus]
+    kinds = {**advertised, **device_kinds}
     kept_out = {
         gpu.uuid or gpu.index for name in filter(None, settings.choices.exclude) for gpu in Inventory(gpus).named(name)
     }
     cards = {
-        gpu.uuid or gpu.index: _card(gpu, *_state_of(gpu, kept_out, cordons or {}, failures or {})) for gpu in gpus
+        each.uuid or each.index: _card(each, *_state_of(each, kept_out, cordons or {}, failures or {}))
+        for each in (*gpus, *devices)
     }
     _drop_links_that_tell_nothing(cards)
-    for kind, entry in advertised.items():
+    for kind, entry in kinds.items():
         _note_kind(cards, kind, _pool(kind, entry.all_units, entry.offer))
 
-    pools = _pools(advertised)
+    pools = _pools(kinds)
     if not offers:
         guessed = _guessed_pools(inventory, settings, advertises_any=bool(advertised))
         for kind in of_devices:
@@ -117,12 +114,7 @@ def build(
         gpu_variables.append(ids.ANY_GPU)
         pools[ids.ANY_GPU] = _pool_of("gpu", Offer([gpu for gpu in inventory.usable if not gpu.parent]))
 
-    devices = [gpu for entry in device_kinds.values() for gpu in entry.offer.gpus]
-    other_cards = {each.uuid: _card(each, *_state_of(each, set(), cordons or {}, failures or {})) for each in devices}
-    for kind, entry in device_kinds.items():
-        pools[ids.variable_of(kind)] = _pool_of(kind, entry.offer)
-        _note_kind(other_cards, kind, pools[ids.variable_of(kind)])
-    return Table(cards, pools, advertised, gpu_variables, other_resources, replaced, other_cards, device_kinds)
+    return Table(cards, pools, kinds, gpu_variables, other_resources, replaced)
 
 
 def _with_missing_cards(inventory: Inventory, advertised: dict[str, Advertised]) -> list[Gpu]:
@@ -202,7 +194,8 @@ def _pool(kind: str, units: list[str], offer: Offer) -> Pool:
         if slot is not None:
             slots[uuid].append(slot)
     missing = max((offer.count or 0) - len(units), 0)
-    return {"kind": kind, "slots": slots, "slot_mib": offer.share.mib, "missing": missing}
+    is_of_gpus = not offer.is_of_devices
+    return {"kind": kind, "is_of_gpus": is_of_gpus, "slots": slots, "slot_mib": offer.share.mib, "missing": missing}
 
 
 def _pool_of(kind: str, offer: Offer) -> Pool:

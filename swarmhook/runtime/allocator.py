@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    from swarmhook.base.shapes import Device, Lease, Pool
+    from swarmhook.base.shapes import CardRow, Lease, Pool
 
     from .requests import Request
 
@@ -54,7 +54,7 @@ class Grant:
 def demands_of(requests: list[Request], pools: dict[str, Pool]) -> list[Demand]:
     demands = []
     for request in requests:
-        pool = pools.get(request.variable) or {"kind": request.variable, "slots": {}, "slot_mib": 0, "missing": 0}
+        pool = pools.get(request.variable) or _empty_pool(request.variable)
         if request.count:
             demands.append(_demand_for_a_count(request.variable, pool, request.count))
             continue
@@ -67,12 +67,16 @@ def demands_of(requests: list[Request], pools: dict[str, Pool]) -> list[Demand]:
     return demands
 
 
+def _empty_pool(kind: str) -> Pool:
+    return {"kind": kind, "is_of_gpus": True, "slots": {}, "slot_mib": 0, "missing": 0}
+
+
 def _demand_for_a_count(variable: str, pool: Pool, count: int) -> Demand:
     return Demand(variable, pool, [], count, whole=not any(pool["slots"].values()))
 
 
 class Allocator:
-    def __init__(self, devices: dict[str, Device], holdings: Holdings) -> None:
+    def __init__(self, devices: dict[str, CardRow], holdings: Holdings) -> None:
         self._devices = devices
         self._holdings = holdings
         self._ready = {uuid for uuid, device in devices.items() if device["state"] == "ready"}

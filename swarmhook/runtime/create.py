@@ -68,7 +68,8 @@ class Creation:
             from . import waiting
 
             self._log(
-                "warning", f"it waits up to {waiting.CARD_SECONDS} s for a GPU, because {refusal.problem.message}"
+                "warning",
+                f"it waits up to {waiting.CARD_SECONDS} s for what it reserved, because {refusal.problem.message}",
             )
             decision, facts = waiting.for_a_card(lambda: self._decide_by(container, snapshot.load(self._root)))
         return container, decision, facts

@@ -69,9 +69,8 @@ def _left_over_in_the_image(variables: list[str], container: Container, snapshot
 
 
 def _with_reservation(container: Container, demands: list[Demand], snapshot: Snapshot, book: LeaseBook) -> Decision:
-    others = snapshot["others"]
-    devices = {**snapshot["devices"], **others["devices"]} if others else snapshot["devices"]
-    for_gpus = [demand for demand in demands if not (others and demand.variable in others["variables"])]
+    cards = snapshot["cards"]
+    for_gpus = [demand for demand in demands if demand.pool["is_of_gpus"]]
     sized = [demand for demand in demands if demand.slot_mib]
     if sized and len(for_gpus) > 1:
         raise SwarmhookError(
@@ -80,23 +79,23 @@ def _with_reservation(container: Container, demands: list[Demand], snapshot: Sna
         )
     with book.lock():
         holdings = book.holdings_of_others(container, snapshot)
-        grants = allocator.Allocator(devices, holdings).allocate(demands)
+        grants = allocator.Allocator(cards, holdings).allocate(demands)
         if grants is None:
             if for_gpus and snapshot["driver_state"] in ("silent", "hung") and not snapshot["driver"]:
                 raise SilentDriverError  # the files may not tell all the GPUs that there are
 
             from .refusals import Shortages
 
-            shortages = Shortages(devices, holdings, container.describe)
+            shortages = Shortages(cards, holdings, container.describe)
             refusal = shortages.refusal(demands)
             refusal.is_worth_a_wait = shortages.is_news_to_swarm(demands, container.is_task)
             raise refusal
         of_gpus = [grant for grant in grants if grant.demand in for_gpus]
         decision = _deliver(container, of_gpus, snapshot) if of_gpus else _deliver_no_gpu(container, snapshot)
-        if others and (of_devices := [grant for grant in grants if grant not in of_gpus]):
+        if of_devices := [grant for grant in grants if grant not in of_gpus]:
             from . import other_devices
 
-            other_devices.deliver(container, of_devices, others)
+            other_devices.deliver(container, of_devices, snapshot)
             decision.units = [*decision.units, *(unit for grant in of_devices for unit in grant.units)]
         section(container.spec, "annotations")[toolkit.UNITS_ANNOTATION] = ",".join(decision.units)
         book.take(container.bundle, container.id, decision.units, container.pid, _memory_mib(grants))
@@ -138,7 +137,7 @@ def _deliver(container: Container, grants: list[Grant], snapshot: Snapshot) -> D
     if memory_mib:
         from . import memory
 
-        device = snapshot["devices"][gpus[0]]
+        device = snapshot["cards"][gpus[0]]
         memory.tell_share(container, device, memory_mib)
         if warning := memory.limit(container, device, memory_mib, snapshot["memory_limits"]):
             decision.warn(warning)
@@ -169,11 +168,11 @@ def _explain_choices(
 ) -> None:
     for grant in grants:
         if grant.why:
-            names = [snapshot["devices"][gpu]["index"] or gpu for gpu in ids.gpus_of(grant.units)]
+            names = [snapshot["cards"][gpu]["index"] or gpu for gpu in ids.gpus_of(grant.units)]
             decision.choices.append(f"GPU {listed(names, 16)} for {grant.demand.variable}: {grant.why}")
         # Slots with a size are always placed by the node, so for them another card is no news.
         if grant.replaced and not grant.demand.slot_mib:
             from .refusals import Shortages
 
-            messages = Shortages(snapshot["devices"], holdings, container.describe).reassignments(grant)
+            messages = Shortages(snapshot["cards"], holdings, container.describe).reassignments(grant)
             decision.events += [("reassigned", message) for message in messages]

@@ -11,7 +11,7 @@ from .spec import section, view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from swarmhook.base.shapes import CdiIndex, Device, Json
+    from swarmhook.base.shapes import CardRow, CdiIndex, Json
 
 NVIDIA_MAJOR = 195
 _FIRST_CONTROL_MINOR = 254  # nvidia-modeset, and then nvidiactl
@@ -57,7 +57,7 @@ def may_open_any_device(spec: Json) -> bool:
     return any(rule.get("allow") and rule.get("major") is None and "r" in str(rule.get("access")) for rule in rules)
 
 
-def declare_for_hook(spec: Json, devices: list[Device], cdi: CdiIndex) -> None:
+def declare_for_hook(spec: Json, devices: list[CardRow], cdi: CdiIndex) -> None:
     """NVIDIA's hook grants devices behind runc's back, so that systemd revokes them at its next reload.
 
     With a rule in the spec, runc tells systemd of them.

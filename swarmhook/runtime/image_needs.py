@@ -67,7 +67,7 @@ def check(env: dict[str, str], gpus: list[str], snapshot: Snapshot) -> list[str]
         return []
     facts = [
         {"cuda": snapshot["cuda"], "driver": snapshot["driver"], "brand": device["brand"], "arch": device["arch"]}
-        for device in map(snapshot["devices"].__getitem__, gpus)
+        for device in map(snapshot["cards"].__getitem__, gpus)
     ]
     driver = f"driver {snapshot['driver']} supports CUDA {snapshot['cuda']}"
     misses = []

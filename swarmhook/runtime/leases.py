@@ -102,9 +102,7 @@ class LeaseBook:
 
         from . import recovery
 
-        node = recovery.NodeFacts(
-            snapshot["devices"], snapshot["pools"], snapshot["gpu_variables"], snapshot["settings"]
-        )
+        node = recovery.NodeFacts(snapshot["cards"], snapshot["pools"], snapshot["gpu_variables"], snapshot["settings"])
         found = recovery.leases_of([f"{folder}/{name}" for name in unread], leases, node)
         if not self._read_only:
             for lease in found:

@@ -8,7 +8,7 @@ from .spec import section, set_environment, view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from swarmhook.base.shapes import Device, MemoryLimits
+    from swarmhook.base.shapes import CardRow, MemoryLimits
 
     from .container import Container
 
@@ -18,7 +18,7 @@ _REQUEST = "NVIDIA_GPU_MEMORY_REQUEST"
 _LIMIT = "NVIDIA_GPU_MEMORY_LIMIT"
 
 
-def tell_share(container: Container, device: Device, mib: int) -> None:
+def tell_share(container: Container, device: CardRow, mib: int) -> None:
     changes = {SHARE_MIB: str(mib)}
     if total := device["memory_mib"]:
         # Rounded down, so that a program that takes this fraction stays within its share.
@@ -26,7 +26,7 @@ def tell_share(container: Container, device: Device, mib: int) -> None:
     set_environment(container.spec, changes)
 
 
-def limit(container: Container, device: Device, mib: int, limits: MemoryLimits) -> str:
+def limit(container: Container, device: CardRow, mib: int, limits: MemoryLimits) -> str:
     """Add the toolkit's hook, if limits are wanted. Returns a warning if they are and it cannot be done."""
     if not limits["hook"] and not limits["obstacle"]:
         return ""
@@ -44,7 +44,7 @@ def limit(container: Container, device: Device, mib: int, limits: MemoryLimits) 
     return ""
 
 
-def _obstacle(container: Container, device: Device) -> str:
+def _obstacle(container: Container, device: CardRow) -> str:
     if device["parent"]:
         return "the driver sets no limit on a MIG slice"
     if str(view(container.spec, "linux").get("cgroupsPath")).count(":") != 2:

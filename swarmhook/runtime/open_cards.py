@@ -15,11 +15,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from swarmhook.base.shapes import Device, Json
+    from swarmhook.base.shapes import CardRow, Json
 
     from .allocator import Holdings
 
-    Devices = dict[str, Device]
+    Devices = dict[str, CardRow]
 
 # The spec of such a container has one of these.
 MENTIONS = ("nvidia", f'"major":{device_nodes.NVIDIA_MAJOR}')

@@ -13,7 +13,7 @@ from .spec import set_environment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from swarmhook.base.shapes import CdiIndex, OtherDevices
+    from swarmhook.base.shapes import CdiIndex, Snapshot
 
     from .allocator import Grant
     from .container import Container
@@ -41,15 +41,15 @@ def is_node(path: str) -> bool:
     return stat.S_ISCHR(mode) or stat.S_ISBLK(mode)
 
 
-def deliver(container: Container, grants: list[Grant], others: OtherDevices) -> None:
+def deliver(container: Container, grants: list[Grant], snapshot: Snapshot) -> None:
     """Links and folders are read now, and not when the snapshot was made."""
     if container.is_hook:
         raise SwarmhookError(
             "a hook runs too late to add a device", "run 'sudo swarmhook configure --no-hook --restart'"
         )
     names = ids.gpus_of(unit for grant in grants for unit in grant.units)
-    index: CdiIndex = {**others["cdi"]}
-    for name in (name for name in names if name.startswith("/")):
+    index: CdiIndex = {**snapshot["device_cdi"]}
+    for name in (name for name in names if snapshot["cards"][name]["delivery"] == "paths"):
         nodes = [{"path": path, "hostPath": container.root + path} for path in nodes_behind(container.root, name)]
         index["devices"] = {**index["devices"], name: {"file": name, "edits": {"deviceNodes": nodes}}}
         index["common"] = {**index["common"], name: {}}

@@ -13,7 +13,7 @@ from .memory import SHARE_MIB
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from swarmhook.base.shapes import Device, Json, Lease, Pool, RuntimeSettings
+    from swarmhook.base.shapes import CardRow, Json, Lease, Pool, RuntimeSettings
 
 # Under a containerd of its own unit, and under one that dockerd starts.
 DOCKER_BUNDLES = (
@@ -24,9 +24,9 @@ DOCKER_BUNDLES = (
 
 class NodeFacts:
     def __init__(
-        self, devices: dict[str, Device], pools: dict[str, Pool], gpu_variables: list[str], settings: RuntimeSettings
+        self, devices: dict[str, CardRow], pools: dict[str, Pool], gpu_variables: list[str], settings: RuntimeSettings
     ) -> None:
-        self.devices = devices
+        self.devices = toolkit.gpus_in(devices)
         self.pools = pools
         self.gpu_variables = gpu_variables
         self.has_open_cards = settings["has_open_cards"]

@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from swarmhook.base.shapes import Device, State
+    from swarmhook.base.shapes import CardRow, State
 
     from .allocator import Demand, Grant, Holdings
 
@@ -26,7 +26,7 @@ _STOP_A_HOLDER = "stop a holder ('swarmhook status' lists them) or run this else
 
 
 class Shortages:
-    def __init__(self, devices: dict[str, Device], holdings: Holdings, describe: Callable[[str], str]) -> None:
+    def __init__(self, devices: dict[str, CardRow], holdings: Holdings, describe: Callable[[str], str]) -> None:
         """`describe` gives a container's name for its id."""
         self._devices = devices
         self._holdings = holdings
@@ -109,7 +109,7 @@ class Shortages:
 
     def _too_few(self, demand: Demand, free: int) -> str:
         pool = demand.pool["slots"]
-        noun = ("device" if any(map(ids.is_device, pool)) else "GPU") + ("" if demand.whole else " slot")
+        noun = ("GPU" if demand.pool["is_of_gpus"] else "device") + ("" if demand.whole else " slot")
         offered = [slots for gpu, slots in pool.items() if self._devices[gpu]["state"] != "excluded"]
         total = sum(len(slots) or 1 for slots in offered)
         asks = f"{demand.variable} asks for {counted(demand.number, noun)} but this node has {total} of that kind"
@@ -135,7 +135,7 @@ class Shortages:
         return f" ({listed(causes)})" if causes else ""
 
 
-def condition(device: Device) -> str:
+def condition(device: CardRow) -> str:
     if device["state"] == "excluded":
         return "is excluded"
     if device["state"] == "partitioned":
@@ -144,5 +144,5 @@ def condition(device: Device) -> str:
     return f"{state}: {brief(device['reason'], 200)}" if device["reason"] else state
 
 
-def short_name(device: Device) -> str:
+def short_name(device: CardRow) -> str:
     return gpu_name(device["index"], device["uuid"])

@@ -47,7 +47,7 @@ def _means_gpus(variable: str, value: str, snapshot: Snapshot) -> bool:
         return True
     # A kind that the node advertises as something else is judged by its values alone, and so is given no name here.
     kind = "" if variable in snapshot["other_resources"] else variable.removeprefix(ids.VARIABLE_PREFIX)
-    return ids.names_gpus(kind, ids.split_list(value), snapshot["devices"])
+    return ids.names_gpus(kind, ids.split_list(value), snapshot["cards"])
 
 
 def is_of_another_node(variable: str, value: str, snapshot: Snapshot) -> bool:
@@ -56,7 +56,7 @@ def is_of_another_node(variable: str, value: str, snapshot: Snapshot) -> bool:
     if not pool or not pool["slots"]:
         return True
     named = [gpu for gpu in ids.gpus_of(ids.split_list(value)) if ids.looks_like_gpu(gpu)]
-    return not all(gpu in snapshot["devices"] or ids.matching(gpu, snapshot["devices"]) for gpu in named)
+    return not all(gpu in snapshot["cards"] or ids.matching(gpu, snapshot["cards"]) for gpu in named)
 
 
 def read(variable: str, value: str, snapshot: Snapshot) -> Request:
@@ -71,10 +71,10 @@ def read(variable: str, value: str, snapshot: Snapshot) -> Request:
         raise SwarmhookError(f"{variable} is empty", _ACCEPTED)
     count = ids.whole_number(value.strip())
     if count == 0:
-        raise SwarmhookError(f"{variable}=0 asks for no GPU (a number is a count, not an index)", _ACCEPTED)
+        raise SwarmhookError(f"{variable}=0 asks for nothing (a number is a count, not an index)", _ACCEPTED)
     if count:
         return Request(variable, [], count)
-    if snapshot["others"] and variable in snapshot["others"]["variables"]:
+    if variable in snapshot["pools"] and not snapshot["pools"][variable]["is_of_gpus"]:
         raise SwarmhookError(f"{variable} holds {quoted(value)}", "give a count: only the node chooses a device")
     return Request(variable, list(dict.fromkeys(_unit(variable, item, snapshot) for item in items)))
 
@@ -91,7 +91,7 @@ def _unlisted(variable: str, value: str, snapshot: Snapshot) -> SwarmhookError:
 def _unit(variable: str, item: str, snapshot: Snapshot) -> str:
     """With its full UUID. A card that has left the node keeps its name, and the allocator finds it a replacement."""
     name, slot = ids.parse_unit(item)
-    if name in snapshot["devices"]:
+    if name in snapshot["cards"] and ids.is_gpu(name):
         return ids.unit_of(name, slot)
     holds = f"{variable} holds {quoted(item)}"
     if not ids.looks_like_gpu(name):
@@ -99,7 +99,7 @@ def _unit(variable: str, item: str, snapshot: Snapshot) -> str:
     if ":" in name:
         raise SwarmhookError(f"{holds}, whose slot is not a number", f"write a slot as {ids.unit_of('UUID', 0)}")
 
-    found = ids.matching(name, snapshot["devices"])
+    found = ids.matching(name, snapshot["cards"])
     if len(found) > 1:
         fix = "write more of the UUID, or run 'sudo swarmhook configure' if daemon.json has this short form"
         raise SwarmhookError(f"{holds}, which is the start of {len(found)} GPUs' UUIDs", fix)

@@ -12,9 +12,9 @@ from .. import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from swarmhook.base.shapes import RuntimeSettings, Snapshot
+    from swarmhook.base.shapes import CdiIndex, RuntimeSettings, Snapshot
 
-FORMAT = 4
+FORMAT = 5
 # The builder needs libraries, so it runs in a child, and is named here in place of being imported.
 _BUILDER = "swarmhook.node.snapshot"
 _BUILD_SECONDS = 20
@@ -77,16 +77,20 @@ def empty() -> Snapshot:
         "driver": "",
         "cuda": "",
         "is_jetson": False,
-        "devices": {},
+        "cards": {},
         "pools": {},
         "gpu_variables": [],
         "other_resources": [],
-        "cdi": {"devices": {}, "common": {}, "problems": {}, "broken": [], "control_nodes": {}},
-        "others": None,
+        "cdi": _no_cdi_specs(),
+        "device_cdi": _no_cdi_specs(),
         "memory_limits": {"hook": [], "obstacle": ""},
         "docker_socket": "",
         "nvidia_was_default": True,
     }
+
+
+def _no_cdi_specs() -> CdiIndex:
+    return {"devices": {}, "common": {}, "problems": {}, "broken": [], "control_nodes": {}}
 
 
 def load(root: str, newer_than: float = 0) -> Snapshot:

@@ -13,7 +13,7 @@ from .spec import section, set_environment, view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from swarmhook.base.shapes import Json, RuntimeSettings, Snapshot
+    from swarmhook.base.shapes import CardRow, Json, RuntimeSettings, Snapshot
 
     from .container import Container, Decision
 
@@ -28,6 +28,11 @@ DEVICE_MOUNTS = "/var/run/nvidia-container-devices"
 
 _MIG_CONTROL = ("NVIDIA_MIG_CONFIG_DEVICES", "NVIDIA_MIG_MONITOR_DEVICES")
 _AUXILIARY = ("NVIDIA_GDS", "NVIDIA_MOFED", "NVIDIA_GDRCOPY", "NVIDIA_NVSWITCH", "NVIDIA_IMEX_CHANNELS")
+
+
+def gpus_in(cards: dict[str, CardRow]) -> dict[str, CardRow]:
+    """The cards that the toolkit knows of."""
+    return {uuid: card for uuid, card in cards.items() if card["delivery"] == "nvidia"}
 
 
 def opts_out(env: dict[str, str]) -> bool:
@@ -151,7 +156,7 @@ def hand_over(container: Container, gpus: list[str], snapshot: Snapshot, cdi_pro
     if container.verb != "create" and not has_nvidia_hook(container.spec):
         decision.warn(f"NVIDIA's runtime injects nothing on '{container.verb}'; make a CDI spec with '{cdi.GENERATE}'")
     if mode in _HOOK_MODES:  # before toolkit 1.18, "auto" means the hook too
-        device_nodes.declare_for_hook(container.spec, [snapshot["devices"][gpu] for gpu in gpus], snapshot["cdi"])
+        device_nodes.declare_for_hook(container.spec, [snapshot["cards"][gpu] for gpu in gpus], snapshot["cdi"])
 
     reads_annotations = mode in _ANNOTATION_MODES and bool(settings["annotation_prefixes"])
     would_read_a_bad_spec = mode == "cdi" and bool(cdi_problem)
@@ -172,7 +177,7 @@ def names_for_nvidia(gpus: list[str], snapshot: Snapshot) -> list[str]:
     """On a board with one GPU, the toolkit's csv mode takes no UUID."""
     mode = snapshot["settings"]["mode"]
     is_csv = mode == "csv" or (snapshot["is_jetson"] and mode in ("auto", "jit-cdi"))
-    return ["0"] if is_csv and len(snapshot["devices"]) == 1 else gpus
+    return ["0"] if is_csv and len(gpus_in(snapshot["cards"])) == 1 else gpus
 
 
 def _add_hook(container: Container, settings: RuntimeSettings) -> None:

@@ -24,7 +24,7 @@ def decide(container: Container, snapshot: Snapshot, book: LeaseBook) -> Decisio
     spec, env, settings = container.spec, container.env, snapshot["settings"]
     is_monitor = toolkit.opts_out(env)
     if settings["has_open_cards"] and not is_monitor:
-        wish = None if container.is_hook else open_cards.wish_in(container.id, spec, snapshot["devices"])
+        wish = None if container.is_hook else open_cards.wish_in(container.id, spec, toolkit.gpus_in(snapshot["cards"]))
         is_monitor = wish.only_watches if wish else toolkit.only_watches(env)
         if wish and not is_monitor:
             return _on_open_cards(container, wish, snapshot, book)
@@ -63,7 +63,7 @@ def _through_nvidias_hook(snapshot: Snapshot) -> Decision:
 def _on_open_cards(container: Container, wish: Wish, snapshot: Snapshot, book: LeaseBook) -> Decision:
     if problem := snapshot["settings_error"] or snapshot["table_error"]:
         raise SwarmhookError(*problem)
-    devices = snapshot["devices"]
+    devices = toolkit.gpus_in(snapshot["cards"])
     with book.lock():
         chooser = open_cards.Chooser(devices, book.holdings_of_others(container, snapshot), container.describe)
         gpus = chooser.choose(wish)
@@ -86,7 +86,7 @@ def _deliver(
     if wish.by_hook:
         if is_ours_to_choose:
             toolkit.allow_only(spec, ",".join(gpus), settings, keeps_auxiliary=True)
-        device_nodes.declare_for_hook(spec, [snapshot["devices"][gpu] for gpu in gpus], snapshot["cdi"])
+        device_nodes.declare_for_hook(spec, [snapshot["cards"][gpu] for gpu in gpus], snapshot["cdi"])
         return _through_nvidias_hook(snapshot)
     if is_ours_to_choose:
         return injection.inject(container, gpus, snapshot)
@@ -141,7 +141,7 @@ def _monitor_through_cdi(container: Container, snapshot: Snapshot) -> Decision:
 
 def _named_gpus(value: str, snapshot: Snapshot) -> list[str]:
     """NVIDIA_VISIBLE_DEVICES as the toolkit reads it, where a number is an index."""
-    devices = snapshot["devices"]
+    devices = toolkit.gpus_in(snapshot["cards"])
     names = [item.rpartition("=")[2] for item in ids.split_list(value)]
     if "none" in names:
         return []

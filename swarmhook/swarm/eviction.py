@@ -128,7 +128,7 @@ def stop(root: str, holder: Holder, terms: Terms) -> int | None:
 
     if not holder.name:
         raise SwarmhookError(f"Docker does not know the container {holder.short_name}", "stop it with its own engine")
-    events.record(root, "evicted", holder.container, "it is stopped, because its GPU is cordoned", holder.short_name)
+    events.record(root, "evicted", holder.container, "it is stopped, because its card is cordoned", holder.short_name)
     with client.connect(root, local=True) as api:
         url = client.url_of(api, f"/containers/{holder.container}/stop")
         response = api.post(url, params={"t": terms.kill_after}, timeout=None)

@@ -182,7 +182,7 @@ def _failed_gpu(node: Node, running: list[Task], report: Report | None) -> Cause
         holders = [names[holder.task] for holder in card.holders if holder.task in names]
         if holders and card.state == "failed":
             fix = (
-                f"To move {holders[0]} off the failed GPU, run 'sudo swarmhook cordon {card.handle} --evict' on "
+                f"To move {holders[0]} off the failed card, run 'sudo swarmhook cordon {card.handle} --evict' on "
                 f"{node.name}, and 'sudo swarmhook uncordon {card.handle}' once it is repaired"
             )
             return cause("gpu-failed", f"runs {holders[0]}, but its {describe_state(card)}", fix)

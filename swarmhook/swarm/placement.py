@@ -335,7 +335,7 @@ def _withdrawn_cards_that_fit(report: Report | None, kind: str, slots: int) -> l
 
 
 def _short(card: Card) -> str:
-    return card.handle if card.is_device else f"GPU {card.handle}"
+    return f"GPU {card.handle}" if card.is_gpu else card.handle
 
 
 def describe_state(card: Card) -> str:
@@ -366,4 +366,4 @@ def _fix_for_withheld(node: Node, cards: list[Card]) -> str:
         return f"It waits for {failed[0]} of {node.name} to recover: 'sudo swarmhook doctor' there says what to do"
     if outsiders := [name for card in cards for name in _outsiders(card)]:
         return f"It waits for a container to end. To end it now, run 'docker stop {outsiders[0]}' on {node.name}"
-    return f"A placeholder holds GPUs of {node.name}: 'swarmhook sync' brings it up to date, or says why it cannot."
+    return f"A placeholder holds cards of {node.name}: 'swarmhook sync' brings it up to date, or says why it cannot."

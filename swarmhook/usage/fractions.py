@@ -26,9 +26,9 @@ def portions_of(lease: Lease, cards: Cards) -> list[Portion]:
     for gpu, number in Counter(map(ids.gpu_of, lease["units"])).items():
         card = cards.get(gpu)
         if card is None:
-            portions.append(Portion(gpu, "", 0 if ids.is_device(gpu) else 1))
+            portions.append(Portion(gpu, "", 1 if ids.is_gpu(gpu) else 0))
             continue
-        if card.is_device and not _kind_of(card).lower().startswith("gpu"):
+        if not card.is_gpu and not _kind_of(card).lower().startswith("gpu"):
             portions.append(Portion(gpu, _kind_of(card), 0))
             continue
         of_the_gpu = 1 if gpu in lease["units"] else _fraction_in_slots(number, lease["memory_mib"], card)

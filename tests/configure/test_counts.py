@@ -21,7 +21,7 @@ A, B, L4 = (card.uuid for card in CARDS)
 def meanings(machine):
     """The units of each kind, as the runtime works them out from the files."""
     table = survey.survey(str(machine.root), inventory=smi.parse(gpus.smi_csv(machine.cards), "gpus")).table
-    return {kind: table.units(kind) for kind in table.advertised}
+    return {kind: table.units(kind) for kind in table.gpu_kinds}
 
 
 def test_counts_are_the_default_and_uuids_a_choice_that_is_remembered(machine):

@@ -152,3 +152,14 @@ def test_a_count_made_by_hand_can_be_shared_before_the_restart(docker):
     docker.machine.configure("--share", "2")
     assert docker.machine.resources == ["gpu=6"]
     assert len(docker.machine.offered) == 6
+
+
+def test_a_device_is_still_given_out_while_a_change_of_gpus_awaits_the_restart(machine, docker):
+    machine.path("/dev").mkdir()
+    machine.path("/dev/fuse").symlink_to("/dev/null")
+    docker.configure(devices=(("fuse", "/dev/fuse"),))
+    machine.configure("--share", "gpu_t4=2")
+
+    assert machine.create("DOCKER_RESOURCE_FUSE=1").nodes == ["/dev/fuse"]
+    refusal = machine.create("DOCKER_RESOURCE_FUSE=1").refusal
+    assert "asks for 1 device" in refusal and "GPU" not in refusal

@@ -137,11 +137,11 @@ def test_a_slow_answer_from_before_the_fault_does_not_return_the_card(watched, m
     health = HealthWatch(watched.root, watched.root + "/dev/kmsg", Log(watched.root, print, print))
 
     watched.log_xid(1, 154, "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)")
-    health.update(node.table.cards, None)
-    health.update(node.table.cards, node.inventory)
+    health.update(node.table.gpus, None)
+    health.update(node.table.gpus, node.inventory)
     assert (list(watched.failures), watched.events) == ([watched.uuids[1]], ["xid", "failed"])
 
-    health.update(node.table.cards, node.inventory)  # this answer is newer than the fault
+    health.update(node.table.gpus, node.inventory)  # this answer is newer than the fault
     assert watched.failures == {}
 
 

@@ -214,7 +214,7 @@ def test_an_old_snapshot_is_refreshed_so_that_a_lost_card_is_noticed(node):
     snapshot.store(str(node.root), {**stored_snapshot(node), "built": time.time() - 61})
     node.create("DOCKER_RESOURCE_GPU_L4=1")
     deadline = time.monotonic() + 90
-    while stored_snapshot(node)["devices"][A]["state"] == "ready":
+    while stored_snapshot(node)["cards"][A]["state"] == "ready":
         assert time.monotonic() < deadline
         time.sleep(0.1)
     assert node.create(f"DOCKER_RESOURCE_GPU_T4={A}").visible == [B]
