@@ -35,7 +35,7 @@ def record(root: str, event: Event, container: str, message: str, name: str = ""
     files.append_to_log(root + paths.EVENTS, fastjson.dumps(entry) + b"\n", 0o644, FILE_LIMIT)
 
 
-def recent(root: str, count: int) -> list[dict[str, str]]:
+def recent(root: str, count: int, only: Event | None = None) -> list[dict[str, str]]:
     """Oldest first. An entry has a `name` only if its container's was known."""
     lines: list[bytes] = []
     for suffix in (".1", ""):
@@ -43,6 +43,9 @@ def recent(root: str, count: int) -> list[dict[str, str]]:
             lines += (files.read_if_present(root + paths.EVENTS + suffix, 8 * FILE_LIMIT) or b"").splitlines()
         except SwarmhookError:
             continue
+    if only:
+        mark = f'"event":"{only}"'.encode()
+        lines = [line for line in lines if mark in line]
     found = []
     for line in lines[-count:]:
         try:

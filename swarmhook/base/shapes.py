@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypedDict
 
 Json = dict[str, Any]
-Unreserved = Literal["allow", "deny", "deny-all"]
+Unreserved = Literal["allow", "open", "deny", "deny-all"]
 Inject = Literal["auto", "cdi", "nvidia"]
 State = Literal["ready", "excluded", "cordoned", "failed", "partitioned"]
 # "slow": it answers, but not in the time that a start can wait. "silent": it is either slow or hung.

@@ -29,6 +29,7 @@ _DIFF_COLOURS = {"+": "green", "-": "red"}
 
 _UNRESERVED_OUTCOMES = {
     "allow": "A container that reserved nothing can use any GPU, even one that a task holds.",
+    "open": "A container that reserved nothing gets the cards that no task is on, and keeps tasks off them.",
     "deny": "A container that reserved nothing gets no GPU, and 'docker run --gpus' gets one that no task is on.",
     "deny-all": "A container that reserved nothing gets no GPU, and 'docker run --gpus' is refused.",
 }
@@ -108,7 +109,7 @@ class _GroupedHelp(click.Command):
     "--unreserved",
     type=click.Choice(get_args(Unreserved), case_sensitive=False),
     help="With deny, the default, a container that reserved nothing gets no GPU, "
-    "and --gpus gets one that no task is on. deny-all refuses --gpus too.",
+    "and --gpus gets one that no task is on. With open, a CUDA image gets those too. deny-all refuses --gpus.",
 )
 @click.option(
     "--inject",

@@ -7,7 +7,7 @@ import click
 from swarmhook.base import paths
 from swarmhook.engine import client
 from swarmhook.jobs import queue
-from swarmhook.node.look import recent_events
+from swarmhook.node.look import denied_containers, recent_events
 from swarmhook.node.reports import Report
 from swarmhook.swarm import relay, state
 from swarmhook.swarm.explain import Explanation, find_service
@@ -76,7 +76,8 @@ def _show(explanation: Explanation, unheard: list[Reading], as_json: bool) -> No
 
 def _local_events() -> Report:
     """This node's own warnings can be read without a monitor."""
-    return Report(events=recent_events(paths.root_from_environment(), _RECENT_EVENTS))
+    root = paths.root_from_environment()
+    return Report(events=recent_events(root, _RECENT_EVENTS), denied=denied_containers(root))
 
 
 def _unheard(explanation: Explanation, readings: list[Reading]) -> list[Reading]:

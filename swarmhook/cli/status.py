@@ -8,8 +8,9 @@ from swarmhook.engine import client
 from swarmhook.formats.times import parse_duration
 from swarmhook.node import reports
 from swarmhook.node.look import look
+from swarmhook.node.reports import Report
 from swarmhook.node.survey import survey
-from swarmhook.swarm import relay, state
+from swarmhook.swarm import denials, relay, state
 from swarmhook.swarm.relay import Reading
 from swarmhook.swarm.state import Swarm
 
@@ -26,9 +27,10 @@ from . import every_node, options, output, status_idle, status_json, status_tabl
 def status(all_nodes: bool, idle: float | None, root: str, as_json: bool) -> None:
     """Show this node's GPUs and everyone on them, and on a manager what swarm has booked."""
     swarm, error, gathered = None, None, None
+    of_others: list[Report] = []
     if not all_nodes:
         heard, readings = [look(survey(root))], list[Reading]()
-        swarm, error = _ask_swarm(root)
+        swarm, of_others, error = _ask_swarm(root)
         heard[0].problems = [problem for problem in heard[0].problems if problem != error]
     # A manager with no GPU has no reservation of its own, so there the question can only be about the cluster.
     if all_nodes or (idle is not None and swarm and not heard[0].cards):
@@ -36,25 +38,30 @@ def status(all_nodes: bool, idle: float | None, root: str, as_json: bool) -> Non
         swarm, readings = gathered.swarm, cluster.of_interest(gathered.readings)
         heard = list(relay.fresh_reports(readings).values())
 
+    denied = denials.find(swarm, [*heard, *of_others]) if swarm else {}
+
     if idle is not None:
         is_watched = bool(gathered) or reports.has_monitor(root)
         status_idle.show(heard, idle, as_json, [each for each in readings if each.problem], is_watched=is_watched)
     elif as_json and gathered:
-        output.show_json(status_json.of_all_nodes(gathered, readings))
+        output.show_json(status_json.of_all_nodes(gathered, readings, denied))
     elif as_json:
-        output.show_json(status_json.of_this_node(heard[0], swarm, error))
+        output.show_json(status_json.of_this_node(heard[0], swarm, denied, error))
     else:
         lines = status_table.all_nodes(readings) if all_nodes else status_table.this_node(heard[0])
-        output.show(lines + (status_table.swarm(swarm, by_node=not all_nodes) if swarm else []))
+        output.show(lines + (status_table.swarm(swarm, denied, by_node=not all_nodes) if swarm else []))
     if error:
         output.tell(str(error), "error: ")
         sys.exit(1)
 
 
-def _ask_swarm(root: str) -> tuple[Swarm | None, Problem | None]:
+def _ask_swarm(root: str) -> tuple[Swarm | None, list[Report], Problem | None]:
     """The node's own GPUs are shown even where Docker does not answer."""
     try:
         with client.connect(root) as api:
-            return state.fetch(api) if client.is_manager(api.info()) else None, None
+            if not client.is_manager(api.info()):
+                return None, [], None
+            swarm = state.fetch(api)
+            return swarm, relay.reports_at_hand(api, swarm), None
     except SwarmhookError as error:
-        return None, error.problem
+        return None, [], error.problem

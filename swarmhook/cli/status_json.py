@@ -16,18 +16,18 @@ from swarmhook.swarm.state import Swarm
 from . import every_node
 
 
-def of_this_node(report: Report, state: Swarm | None, error: Problem | None) -> Json:
+def of_this_node(report: Report, state: Swarm | None, denied: dict[str, Problem], error: Problem | None) -> Json:
     node = {
         "gpus": [_local_gpu(card) for card in report.cards],
         "events": [_event(event) for event in report.events],
         "problems": [str(problem) for problem in problems_in(report) if problem.level == "fail"],
     }
-    return {"node": node, "cluster": _swarm(state) if state else None, "error": str(error) if error else None}
+    return {"node": node, "cluster": _swarm(state, denied) if state else None, "error": str(error) if error else None}
 
 
-def of_all_nodes(gathered: Gathered, readings: list[Reading]) -> Json:
+def of_all_nodes(gathered: Gathered, readings: list[Reading], denied: dict[str, Problem]) -> Json:
     nodes = [_other_node(reading) for reading in readings]
-    return {"nodes": nodes, "cluster": _swarm(gathered.swarm), "relay_created": gathered.relay_created}
+    return {"nodes": nodes, "cluster": _swarm(gathered.swarm, denied), "relay_created": gathered.relay_created}
 
 
 def _other_node(reading: Reading) -> Json:
@@ -105,9 +105,10 @@ def _event(event: Event) -> Json:
     return {key: value for key, value in asdict(event).items() if value or key != "name"}
 
 
-def _swarm(state: Swarm) -> Json:
+def _swarm(state: Swarm, denied: dict[str, Problem]) -> Json:
     dangers = [_danger(danger) for danger in bookkeeping.find(state)]
-    return {**capacity.summarize(state), "dangers": dangers, "jobs": queue.count_by_state(state)}
+    denials = [{"service": name, "message": each.message, "fix": each.fix} for name, each in denied.items()]
+    return {**capacity.summarize(state), "dangers": dangers, "denied": denials, "jobs": queue.count_by_state(state)}
 
 
 def _danger(danger: bookkeeping.Danger) -> Json:

@@ -94,7 +94,7 @@ def _on_every_card(report: Report) -> dict[str, User]:
 
 def _holder(holder: Holder, report: Report) -> str:
     name = holder.short_name
-    facts = ["--gpus"] if holder.is_open else []
+    facts = ["open" if holder.task else "--gpus"] if holder.is_open else []
     if holder.service and holder.service not in name:
         facts.append(f"service {holder.service}")
     if holder.stack:
@@ -167,11 +167,15 @@ def all_nodes(readings: list[Reading]) -> list[str]:
     return table + _sections(once(problems))
 
 
-def _rows(report: Report, identity: Callable[[Card], list[str]], condition: str = "fresh") -> list[Row]:
-    """The state in a report that is not fresh may no longer be so."""
+def _rows(
+    report: Report, identity: Callable[[Card], list[str]], condition: str = "fresh", closed_as: str = ""
+) -> list[Row]:
+    """The state in a report that is not fresh may no longer be so, and a paused node gives out no card."""
     rows = []
     for card in report.cards:
         state, paint = (card.state, colour(card)) if condition == "fresh" else (condition, "yellow")
+        if state == "ready" and closed_as:
+            state, paint = closed_as, "yellow"
         cells = [*identity(card), brief(state, _WIDEST_CELL), *figures(card)]
         rows.append(Row(cells, notes(card, report), paint))
     return rows
@@ -193,7 +197,7 @@ def _rows_of(reading: Reading) -> list[Row]:
     def identity(card: Card) -> list[str]:
         return [name, brief(index(card), _WIDEST_CELL), brief(kind(card), _WIDEST_CELL)]
 
-    rows = _rows(report, identity, reading.condition)
+    rows = _rows(report, identity, reading.condition, reading.node.closed_as)
     if everywhere := notes_for_every_card(report):
         rows.append(Row([name, "all", "", *_NO_FIGURES], everywhere))
     return rows
@@ -233,7 +237,7 @@ def _events(events: list[Event]) -> list[str]:
     return lines
 
 
-def swarm(state: Swarm, *, by_node: bool) -> list[str]:
+def swarm(state: Swarm, denied: dict[str, Problem], *, by_node: bool) -> list[str]:
     """What swarm has booked. With a row for each card above it, a row for each node would add nothing."""
     booked = capacity.summarize(state)
     lines = ["", "Cluster"]
@@ -254,6 +258,7 @@ def swarm(state: Swarm, *, by_node: bool) -> list[str]:
     if booked["double_booked"]:
         lines += ["", "Booked twice by swarm (a node with swarmhook moves or refuses the later task)"]
         lines += output.table((each["node"], each["gpu"], ", ".join(each["tasks"])) for each in booked["double_booked"])
+    lines += section("Denied a GPU", list(denied.values()))
     return lines + section("Dangers", [danger.problem for danger in bookkeeping.find(state)])
 
 

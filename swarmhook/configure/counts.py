@@ -11,20 +11,24 @@ import shlex
 from swarmhook.base import ids
 from swarmhook.base.errors import Problem
 from swarmhook.base.words import listed
-from swarmhook.engine import dockerd_check, resources
+from swarmhook.engine import dockerd_check, pending, resources
 from swarmhook.engine.containers import Container
-from swarmhook.engine.daemon_json import DaemonJson
+from swarmhook.engine.daemon_json import RESOURCES, DaemonJson
 from swarmhook.engine.releases import COUNTS_WORK_FROM, UUIDS_WORK_FROM, is_before
+from swarmhook.node.choices import Choices
 
 from .layout import Hardware
 from .setup import Setup
 
 
+def availability_command(availability: str) -> str:
+    return f"'docker node update --availability {availability} {shlex.quote(os.uname().nodename)}'"
+
+
 def drain_first(command: str) -> str:
-    node = shlex.quote(os.uname().nodename)
     return (
-        f"run 'docker node update --availability drain {node}' on a manager, then {command} here once the tasks have "
-        f"left, and then 'docker node update --availability active {node}'"
+        f"run {availability_command('drain')} on a manager, then {command} here once the tasks have left, "
+        f"and then {availability_command('active')}"
     )
 
 
@@ -33,6 +37,23 @@ def _tasks(setup: Setup) -> list[Container]:
     if not setup.is_in_a_swarm:
         return []
     return [each for each in setup.containers if each.task and (each.is_live or not setup.info)]
+
+
+def _is_busy(setup: Setup) -> bool:
+    return any(task.role not in ("relay", "courier") for task in _tasks(setup))
+
+
+def keeps_hand_made_resources(setup: Setup, hardware: Hardware, choices: Choices) -> bool:
+    """Whether a busy node that was set up by hand goes on advertising just what it does, so that no task is stopped.
+
+    Even spelling out a short UUID takes a restart. An owner who has chosen kinds, shares or devices has asked for one.
+    """
+    has_chosen = choices.kind or choices.kinds or choices.by_model or choices.share or choices.shares or choices.devices
+    if has_chosen or not (setup.info and choices.original and choices.original.kinds and _is_busy(setup)):
+        return False
+    is_running = RESOURCES not in pending.compare(setup.daemon(), setup.info, setup.startup).differences
+    has_same_form = all((entry.count is not None) == bool(choices.counts) for entry in hardware.advertised.values())
+    return is_running and has_same_form and bool(hardware.advertised)
 
 
 def _takes_effect_now(setup: Setup, *, restart: bool) -> bool:
@@ -60,8 +81,7 @@ def by_default(setup: Setup, hardware: Hardware, *, restart: bool, exact: bool) 
         ]
     running = resources.group(setup.running_resources())
     named = [kind for kind in hardware.advertised if kind in running and resources.count_in(running[kind]) is None]
-    is_busy = any(task.role not in ("relay", "courier") for task in _tasks(setup))
-    if not named or exact or (_takes_effect_now(setup, restart=restart) and not is_busy):
+    if not named or exact or (_takes_effect_now(setup, restart=restart) and not _is_busy(setup)):
         return True, []
     command = "'sudo swarmhook configure --restart'"
     finish = drain_first(command) if setup.is_in_a_swarm else f"run {command}"
@@ -80,7 +100,7 @@ def refusals(setup: Setup, planned: DaemonJson, *, restart: bool) -> list[Proble
     variables = set(map(ids.variable_of, kinds))
     tasks = [task.short_name for task in _tasks(setup) if variables.intersection(task.variables)]
     changes = listed([_describe(kind, before, after) for kind in kinds])
-    harm = f"nothing was changed, because this {changes}. That corrupts swarm's books if it has tasks here"
+    harm = f"this {changes}. That corrupts swarm's books if it has tasks here"
     again = "this again with --restart"
     if tasks and not setup.info:
         return [Problem(f"{harm}, and Docker cannot be asked whether it has", f"start Docker, {drain_first(again)}")]

@@ -18,7 +18,7 @@ from swarmhook.nvidia import nvml
 from swarmhook.nvidia.gpus import Inventory
 from swarmhook.runtime import injection
 
-from . import counts, devices, front, labels, layout, notes, options, runtimes, units, validate
+from . import counts, devices, front, labels, layout, losses, notes, options, runtimes, units, validate
 from .config_edit import ConfigEditor
 from .layout import Hardware
 from .notes import Transition
@@ -79,6 +79,10 @@ def _plan(setup: Setup, inventory: Inventory, flags: Flags, *, restart: bool, is
     entries = [*daemon.resources, *(daemon.data.get(RESOURCES_MISSPELT) or ())]
     hardware = Hardware(inventory, old, entries, setup.offers, daemon.labels)
     change, warnings = _decide(setup, hardware, old, flags, entries, restart=restart)
+    is_kept = not flags.exact and counts.keeps_hand_made_resources(setup, hardware, change.choices)
+    if is_kept:
+        change, about_later = _as_advertised(change)
+        warnings += about_later
     of_devices = devices.offers_for(setup, old, change.choices, may_drop=counts.may_drop_cards(setup, restart=restart))
     if both := sorted(of_devices.keys() & change.offers.keys()):
         raise SwarmhookError(f"{both[0]} is the kind of NVIDIA GPUs here", "give the device a kind of its own")
@@ -94,16 +98,17 @@ def _plan(setup: Setup, inventory: Inventory, flags: Flags, *, restart: bool, is
     editor.add_variables([ids.variable_of(kind) for kind in of_devices])
     config = _edit_config(editor, change, exact=flags.exact)
     new = settings.parse(config, config_name)
+    advertised = daemon.resources if is_kept else [*foreign, *offers.entries_of(all_offers)]
     edited = daemon.edited(
         {
             RESOURCES_MISSPELT: None,
-            RESOURCES: _in_present_order(daemon.resources, [*foreign, *offers.entries_of(all_offers)]),
+            RESOURCES: _in_present_order(daemon.resources, advertised),
             LABELS: _in_present_order(daemon.labels, [*labels.foreign(daemon.labels), *_labels(change, of_devices)]),
             **runtimes.daemon_settings(setup, change.choices),
         }
     )
 
-    warnings += [*editor.repairs, *notes.about(change), *_config_warnings(new, config_name)]
+    warnings += [*editor.repairs, *notes.about(change, with_repairs=not is_kept), *_config_warnings(new, config_name)]
     warnings += _kept_shares(change.offers, flags)
     warnings += map(str, possible_gpu_resources(entries, hardware.table.gpu_kinds))
     limits_memory, about_limits = _memory_limits(setup, change, new, flags, is_from_driver=is_from_driver)
@@ -113,11 +118,11 @@ def _plan(setup: Setup, inventory: Inventory, flags: Flags, *, restart: bool, is
         warnings += runtimes.takeover_warnings(setup, runc)
     if not setup.root:
         warnings += validate.exposure_warnings()
-    refusals = []
-    if new.choices.has_open_cards and not old.choices.has_open_cards:
-        losses, about_keepers = validate.consequences(setup, inventory, new.runtime["gpu_variables"])
-        refusals = [] if flags.unreserved else losses
-        warnings += about_keepers
+    refusals, about_keepers = losses.of_gpus(setup, inventory, old, new, change.offers)
+    warnings += about_keepers
+    if flags.unreserved:  # the owner has chosen, and is only told
+        warnings += [refusal.message for refusal in refusals]
+        refusals = []
 
     # Each file goes before the one that relies on it, and the hook stays until the runtime can take over.
     edits = [
@@ -190,6 +195,20 @@ def _decide(
     newly = excluded - _excluded(hardware.table)
     newly_excluded = [card for key, card in with_new_choices.cards.items() if key in newly and card.parent not in newly]
     return Transition(hardware, old.choices, choices, members, kinds, newly_excluded), warnings
+
+
+def _as_advertised(change: Transition) -> tuple[Transition, list[str]]:
+    """The same change with the present offers, and a warning if the planned ones have other cards."""
+    present = {kind: entry.offer for kind, entry in change.hardware.advertised.items()}
+
+    def units_in(of_kinds: Offers) -> dict[str, object]:
+        return {kind: (set(offer.units), offer.count) for kind, offer in of_kinds.items()}
+
+    warnings = []
+    if units_in(present) != units_in(change.offers):
+        message = "daemon.json does not advertise just the GPUs that are here, and mending that would stop the tasks"
+        warnings.append(f"{message}; to mend it, {counts.drain_first('this again with --restart')}")
+    return replace(change, offers=present), warnings
 
 
 def _labels(change: Transition, of_devices: Offers) -> list[str]:

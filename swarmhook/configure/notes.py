@@ -10,7 +10,7 @@ from swarmhook.node.cards import Card
 from swarmhook.node.choices import MIB_PER_GB, Choices, Share
 from swarmhook.node.offers import WHOLE, Offers
 from swarmhook.nvidia.gpus import Gpu
-from swarmhook.nvidia.kinds import size_warnings
+from swarmhook.nvidia.kinds import size_sold_gb, size_warnings
 from swarmhook.runtime.memory import SHARE_MIB
 
 from . import layout
@@ -33,8 +33,8 @@ class Transition:
         return layout.share_of(kind, self.old, self.hardware.advertised)
 
 
-def about(change: Transition) -> Iterator[str]:
-    for kind, entry in change.hardware.advertised.items():
+def about(change: Transition, *, with_repairs: bool) -> Iterator[str]:
+    for kind, entry in change.hardware.advertised.items() if with_repairs else ():
         yield from dict.fromkeys(_repairs(kind, entry, change))
     for topic in (_new_gpus, _mixed_kinds, _sharing, _sizes, _hook_limits, _unusable_gpus, _unknown_memory):
         yield from topic(change)
@@ -169,6 +169,7 @@ def _unusable_gpus(change: Transition) -> Iterator[str]:
 
 
 def _unknown_memory(change: Transition) -> Iterator[str]:
-    unknown = {name_of(gpu): None for kind in change.offers.values() for gpu in kind.gpus if not gpu.memory_mib}
+    offered = [gpu for kind in change.offers.values() for gpu in kind.gpus]
+    unknown = {name_of(gpu): None for gpu in offered if not gpu.memory_mib and not size_sold_gb(gpu.name, None)}
     if unknown:
         yield f"this node gets no memory labels, since the memory of {listed(list(unknown))} is not reported"

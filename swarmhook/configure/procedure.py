@@ -13,7 +13,7 @@ from swarmhook.engine.pending import Action, Pending
 from swarmhook.node import offers, survey, table
 from swarmhook.node.offers import Pin
 
-from . import backups, counts, install, rejected, restart, rollback, units, validate, writer
+from . import backups, counts, install, losses, rejected, restart, rollback, units, validate, writer
 from .backups import Backup
 from .plan import Plan
 from .setup import Setup
@@ -68,6 +68,10 @@ def run(root: str, planner: Planner, progress: Progress, *, write: bool, may_res
         if updates_node and setup.is_in_a_swarm:
             plan.notes.append(_NODE_UPDATE)
         needs = awaited.action if awaited else None
+        if needs == "restart" and setup.info and (may_restart or not write):
+            refusals, warnings = losses.of_a_restart(setup)
+            plan.refusals += refusals
+            plan.notes += warnings
         if write:
             _check_before_writing(setup, plan, needs, may_restart)
         else:
@@ -100,7 +104,7 @@ def _pending(setup: Setup, plan: Plan) -> Pending | None:
 
 def _check_before_writing(setup: Setup, plan: Plan, needs: Action | None, may_restart: bool) -> None:
     if plan.refusals:
-        raise plan.refusals[0].error()
+        raise SwarmhookError(f"nothing was changed, because {plan.refusals[0].message}", plan.refusals[0].fix)
     if not plan.concerns_docker:
         return
     if may_restart:

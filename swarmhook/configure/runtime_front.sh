@@ -1,5 +1,5 @@
 #!/bin/sh
-# swarmhook's runtime front, format 3. Written by `swarmhook configure`; edits are overwritten.
+# swarmhook's runtime front, format 4. Written by `swarmhook configure`; edits are overwritten.
 # Every container and health check runs this, so only creating a GPU container needs more than sh.
 # Keep this file while containers that were created under it exist.
 python=@PYTHON@
@@ -48,10 +48,10 @@ if [ -x "$python" ] && [ -f "$launcher" ]; then
     case $mentions in
         @RESERVING_MENTIONS@)
             read -r proc_stat 2>/dev/null </proc/$$/stat
-            exec "$python" -I -S "$launcher" 3 runtime "$runc" "$proc_stat" "$@" ;;
+            exec "$python" -I -S "$launcher" 4 runtime "$runc" "$proc_stat" "$@" ;;
     esac
     # A container that may want no GPU must start even if Python is damaged, so Python only says what comes next.
-    next=$("$python" -I -S "$launcher" 3 advise '' '' "$@" </dev/null 2>/dev/null)
+    next=$("$python" -I -S "$launcher" 4 advise '' '' "$@" </dev/null 3>&2 2>/dev/null)
     case $next in
         runc) exec "$runc" "$@" ;;
         nvidia:*) SWARMHOOK_HANDED_OVER=1 exec "${next#*:}" "$@" ;;
@@ -62,7 +62,7 @@ fi
 
 # swarmhook is uninstalled or damaged, so only a reservation cannot be served.
 ! "$grep" -qsE @RESERVATION@ -- "$spec" ||
-    refuse "this container reserves a GPU but swarmhook is no longer installed or cannot run; reinstall it and run 'swarmhook configure'"
+    refuse "this container has a reservation but swarmhook is no longer installed or cannot run; reinstall it and run 'swarmhook configure'"
 if [ "$unreserved" = allow ] && nvidia=$(command -v nvidia-container-runtime); then
     SWARMHOOK_HANDED_OVER=1 exec "$nvidia" "$@"
 fi

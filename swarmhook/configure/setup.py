@@ -95,14 +95,14 @@ class Setup:
     def is_in_a_swarm(self) -> bool:
         if self.info:
             return view(self.info, "Swarm").get("LocalNodeState") != "inactive"
-        return os.path.exists(f"{self._data_root}/swarm/docker-state.json")
+        return os.path.exists(f"{self.data_root}/swarm/docker-state.json")
 
     @cached_property
     def containers(self) -> list[Container]:
-        return all_on_disk(self._data_root)
+        return all_on_disk(self.data_root)
 
     @cached_property
-    def _data_root(self) -> str:
+    def data_root(self) -> str:
         told = (self.info or {}).get("DockerRootDir")
         return f"{self.root}{told}" if told else data_root(self.root)
 

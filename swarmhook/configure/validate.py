@@ -8,14 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from swarmhook.base import ids, limits, paths, programs
-from swarmhook.base.errors import Problem, SwarmhookError
-from swarmhook.base.words import listed
+from swarmhook.base import limits, paths, programs
+from swarmhook.base.errors import SwarmhookError
 from swarmhook.engine import dockerd, dockerd_check, resources
 from swarmhook.engine.daemon_json import DaemonJson
-from swarmhook.node import occupants, survey
-from swarmhook.nvidia.gpus import Inventory
-from swarmhook.runtime import toolkit
 
 from .setup import Setup
 
@@ -108,41 +104,3 @@ def writable_by_others(places: list[Path]) -> Path | None:
         if status.st_uid != 0 or (open_to_others and not status.st_mode & stat.S_ISVTX):
             return path
     return None
-
-
-_MOST_NAMES = 12
-
-
-def consequences(setup: Setup, inventory: Inventory, gpu_variables: list[str]) -> tuple[list[Problem], list[str]]:
-    """A reason to ask the owner first, if a container would lose a GPU, and a warning about those that keep one."""
-    node = survey.survey(setup.root, inventory=inventory)
-    leases = [lease for lease in node.leases() if not lease.get("is_open")]
-    holders = {lease["container"] for lease in leases}
-    closed = set(ids.gpus_of(unit for lease in leases for unit in lease["units"]))
-    closed |= {uuid for uuid, card in node.table.gpus.items() if card.state in ("cordoned", "failed")}
-    names = {container.id: container.short_name for container in setup.containers}
-
-    losers, keepers = [], []
-    for each in occupants.of_running_containers(node, leases):
-        if each.container in holders or set(each.variables) & set(gpu_variables):
-            continue
-        name = names.get(each.container, each.container[:12])
-        if each.way == "image" or (each.way in ("gpus", "device") and closed.intersection(each.gpus)):
-            losers.append(name)
-        elif each.way in ("gpus", "device"):
-            keepers.append(name)
-
-    refusals, warnings = [], []
-    if losers:
-        message = (
-            f"nothing was changed, because {listed(sorted(losers), _MOST_NAMES)} reserved no GPU and would lose one at "
-            "the next start: by default a container gets a card only by a reservation, or by --gpus where none is on it"
-        )
-        fix = "give each a reservation and add --unreserved deny, or add --unreserved allow to keep things as they are"
-        refusals.append(Problem(message, fix))
-    if keepers:
-        warnings.append(
-            f"no task gets a card that --gpus or --device has given to {listed(sorted(keepers), _MOST_NAMES)}; "
-            f"a container that only watches the GPUs should set {toolkit.OPT_OUT}=allow"
-        )
-    return refusals, warnings

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from swarmhook.base.errors import Problem
 from swarmhook.base.words import nodes_by_message
 from swarmhook.engine import client
+from swarmhook.node.look import denied_containers
 from swarmhook.node.reports import Report
-from swarmhook.swarm import bookkeeping, state
+from swarmhook.swarm import bookkeeping, denials, relay, state
 from swarmhook.swarm.relay import Reading
 from swarmhook.swarm.state import Node, Swarm
 
@@ -23,12 +24,18 @@ def engine(facts: Facts) -> Iterator[Problem]:
     if client.is_manager(info):
         with facts.docker() as api:
             swarm = state.fetch(api)
+            reports = relay.reports_at_hand(api, swarm)
         yield from _dangers(swarm)
+        yield from _denials(swarm, [*reports, Report(denied=denied_containers(facts.root))])
     yield ok(f"Docker {info.get('ServerVersion')}")
 
 
 def _dangers(swarm: Swarm) -> list[Problem]:
     return [danger.problem.marked("warn", check="engine") for danger in bookkeeping.find(swarm)]
+
+
+def _denials(swarm: Swarm, reports: list[Report]) -> list[Problem]:
+    return [problem.marked(check="unreserved") for problem in denials.find(swarm, reports).values()]
 
 
 def of_interest(readings: list[Reading]) -> list[Reading]:
@@ -47,7 +54,8 @@ def problems_in(report: Report, node: Node | None = None) -> list[Problem]:
 def findings_of_all(swarm: Swarm, readings: list[Reading]) -> dict[Problem, list[str]]:
     """Each finding once, with the nodes that have it. One about the swarm itself has none. The gravest come first."""
     said = [(reading.node.name, finding) for reading in readings for finding in _of_node(reading)]
-    findings = {**{finding: [] for finding in _dangers(swarm)}, **nodes_by_message(said)}
+    of_the_swarm = [*_dangers(swarm), *_denials(swarm, list(relay.fresh_reports(readings).values()))]
+    findings = {**{finding: [] for finding in of_the_swarm}, **nodes_by_message(said)}
     return dict(sorted(findings.items(), key=lambda item: _LEVELS.index(item[0].level)))
 
 

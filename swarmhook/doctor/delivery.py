@@ -102,8 +102,11 @@ def memory_limits(facts: Facts) -> Iterator[Problem]:
 def unreserved(facts: Facts) -> Iterator[Problem]:
     if facts.config().exposes_gpus():
         problem = 'unreserved = "allow": a CUDA image that reserved nothing sees every GPU'
-        yield warn(problem, "run 'sudo swarmhook configure --unreserved deny'")
-    yield ok("an image that reserved nothing sees no GPU")
+        yield warn(problem, "run 'sudo swarmhook configure --unreserved deny', or open for tools that cannot reserve")
+    if facts.config().choices.unreserved_policy == "open":
+        yield ok("an image that reserved nothing sees only the GPUs that no reservation is on")
+    else:
+        yield ok("an image that reserved nothing sees no GPU")
 
 
 def toolkit_version(facts: Facts) -> Iterator[Problem]:

@@ -10,10 +10,11 @@ from swarmhook.base.errors import Problem
 from swarmhook.base.words import listed
 from swarmhook.node import occupants
 from swarmhook.node.cards import LOOK_FOR_IT, Card, User
-from swarmhook.nvidia.health import NEEDS_REBOOT
+from swarmhook.nvidia.health import HINDRANCES, NEEDS_REBOOT
 from swarmhook.runtime import toolkit
 
 from .facts import Facts, fail, ok, skip, warn
+from .hardware import START_FABRIC_MANAGER
 
 START_MONITOR = "'sudo swarmhook configure --monitor'"
 _ROUTES = {
@@ -83,6 +84,10 @@ def _way_back(card: Card, cards: list[Card]) -> str:
             f"drain this node and reboot it. No reset helps: the driver asks this of every card when one fails{cause}"
         )
     gpu = card.handle
+    if card.reason == HINDRANCES["prohibited"]:
+        return f"run 'sudo nvidia-smi --compute-mode=DEFAULT -i {gpu}'. It then returns by itself"
+    if card.reason == HINDRANCES["no_fabric"]:
+        return f"{START_FABRIC_MANAGER}. It then returns by itself"
     family = [other for other in cards if other is card or (card.uuid and other.parent == card.uuid)]
     names = [holder.short_name for other in family for holder in other.holders]
     uncordon = f"'sudo swarmhook uncordon {gpu}'"

@@ -14,7 +14,7 @@ from swarmhook.base.errors import SwarmhookError
 from swarmhook.base.shapes import Json
 from swarmhook.formats import times
 from swarmhook.runtime import docker_records
-from swarmhook.runtime.spec import view
+from swarmhook.runtime.spec import environment_of, view
 
 from . import client, dockerd
 
@@ -32,10 +32,16 @@ class Container:
     labels: dict[str, str] = field(default_factory=dict)
     # Only the files tell the rest.
     runtime: str = ""
-    variables: list[str] = field(default_factory=list)  # swarm's
+    image: str = ""
+    env: dict[str, str] = field(default_factory=dict)
     is_live: bool = True  # it runs, or is about to
     started: float | None = None  # of its latest run
     finished: float | None = None
+
+    @property
+    def variables(self) -> list[str]:
+        """The names of those that swarm has set for its reservations."""
+        return [name for name in self.env if name.startswith(ids.VARIABLE_PREFIX)]
 
     @property
     def task(self) -> str:
@@ -97,13 +103,13 @@ def on_disk(data_folder: str, container_id: str) -> Container | None:
     is_new = False
     with suppress(OSError):
         is_new = time.time() - os.stat(folder).st_mtime < _ABOUT_TO_START_SECONDS
-    names = [str(entry).partition("=")[0] for entry in config.get("Env") or ()]
     return Container(
         id=container_id,
         name=str(record.get("Name") or "").removeprefix("/"),
         labels=view(config, "Labels"),
         runtime=str(host_config.get("Runtime")),
-        variables=[name for name in names if name.startswith(ids.VARIABLE_PREFIX)],
+        image=docker_records.image_in(record),
+        env=environment_of(config.get("Env") or ()),
         is_live=bool(state.get("Running")) or (is_new and not started and not state.get("ExitCode")),
         started=started,
         finished=finished if has_finished else None,

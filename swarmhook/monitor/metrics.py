@@ -1,5 +1,6 @@
 """Where the metrics go: to a file and a port for the monitor, or to the caller for `swarmhook metrics`."""
 
+import os
 import socket
 import threading
 import time
@@ -69,7 +70,7 @@ class Publisher:
     def __init__(self, root: str, textfile: str | None, address: Address | None) -> None:
         self.is_wanted = bool(textfile or address)
         self._root = root
-        self._textfile = textfile
+        self._textfile = textfile and _plain_file(textfile)
         self._families: list[Metric] = []
         self._written, self._published = 0, 0.0
         if address:
@@ -87,6 +88,13 @@ class Publisher:
         if not self._families:
             return []
         return self._families + figures.of_the_last_pass(self._written, time.monotonic() - self._published)
+
+
+def _plain_file(path: str) -> str:
+    """It is replaced at each pass, which would destroy a device, a pipe or a link."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise SwarmhookError(f"--textfile {quoted(path)} is not a plain file", "name a file that ends in .prom")
+    return os.path.realpath(path)
 
 
 def _write(path: str, text: bytes) -> None:

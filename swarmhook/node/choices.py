@@ -160,7 +160,7 @@ class Choices:
     @property
     def has_open_cards(self) -> bool:
         """Whether --gpus and --device are kept to the cards that no reservation is on."""
-        return self.has_safe_defaults and self.unreserved_policy == "deny"
+        return self.has_safe_defaults and self.unreserved_policy in ("open", "deny")
 
     @property
     def wants_memory_limits(self) -> bool:

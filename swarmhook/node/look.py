@@ -19,6 +19,8 @@ from .survey import Survey
 from .table import NOT_LISTED
 
 RECENT_EVENTS = 20
+_DENIALS_SEARCHED = 2000
+_MOST_DENIED = 200
 
 
 def look(node: Survey) -> Report:
@@ -48,6 +50,7 @@ def look(node: Survey) -> Report:
         cards=cards,
         supplies=[_supply(node, kind, free[kind], holdings, present) for kind in free] if can_tell_supplies else None,
         events=recent_events(node.root, RECENT_EVENTS),
+        denied=denied_containers(node.root),
         problems=_problems(node, docker_problem),
         driver=node.inventory.driver,
         node=os.uname().nodename,
@@ -57,6 +60,14 @@ def look(node: Survey) -> Report:
 
 def recent_events(root: str, count: int) -> list[Event]:
     return [Event(**entry) for entry in events.recent(root, count)]
+
+
+def denied_containers(root: str) -> list[str]:
+    """The last of each name, so that a service which keeps restarting hides no other."""
+    latest: dict[str, str] = {}
+    for event in reversed(events.recent(root, _DENIALS_SEARCHED, only="denied")):
+        latest.setdefault(event.get("name", ""), event["container"][:12])
+    return list(latest.values())[:_MOST_DENIED]
 
 
 def _cards(node: Survey, present: Occupants, free_slots: Counter[str]) -> list[Card]:

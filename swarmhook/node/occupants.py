@@ -13,7 +13,7 @@ from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.base.shapes import Json, Lease
 from swarmhook.engine.containers import Container
 from swarmhook.nvidia.gpus import Gpu
-from swarmhook.runtime import device_nodes, docker_records, leases, recovery, spec, toolkit
+from swarmhook.runtime import device_nodes, docker_records, leases, open_cards, recovery, spec, toolkit
 from swarmhook.runtime.image_needs import is_legacy_image
 
 from .cards import Card, Holder, Process, User
@@ -22,7 +22,7 @@ from .table import Table
 
 # How a container came by its cards.
 # "image": NVIDIA_VISIBLE_DEVICES, as CUDA images set it.
-# "monitoring": it opted out, or asks only for the utility capability.
+# "monitoring": it opted out, is a known exporter, or asks only for the utility capability.
 Way = Literal["gpus", "device", "privileged", "image", "monitoring"]
 
 NEEDS_ROOT = Problem(
@@ -76,13 +76,16 @@ def _access(container: str, document: Json, node: Survey) -> Access | None:
     if not gpus:
         return None
 
+    flags = docker_records.read(document, container, "hostconfig.json")
+    record = docker_records.read(document, container)
+    is_trusted = toolkit.opts_out(env) or toolkit.is_exporter(docker_records.image_in(record))
     way: Way
-    if toolkit.opts_out(env) or (toolkit.only_watches(env) and not is_privileged):
+    if is_trusted or (open_cards.only_watches(document, record, flags) and not is_privileged):
         way = "monitoring"
     elif is_privileged:
         way = "privileged"
     else:
-        way = _way_by_flags(container, document, env)
+        way = _way_by_flags(flags, env)
     # A slice also needs capability nodes, which only the hook allows.
     by_hook = not is_privileged and any(device not in allowed for device in from_hook)
     variables = [name for name in env if name.startswith(ids.VARIABLE_PREFIX)]
@@ -109,7 +112,7 @@ def _given_by_hook(document: Json, env: dict[str, str], node: Survey) -> list[Ca
         return []
     if node.settings.runtime["hardened"] and not _is_trusted(document):
         return []
-    names = ids.split_list(env.get(toolkit.VISIBLE_DEVICES, "all" if is_legacy_image(env) else ""))
+    names = toolkit.named_in_variable(env)
     if "all" in names:
         return list(node.table.gpus.values())
     return [device for name in names for device in node.table.named(name)]
@@ -121,9 +124,8 @@ def _is_trusted(document: Json) -> bool:
     return "CAP_SYS_ADMIN" in capabilities or toolkit.UNITS_ANNOTATION in spec.view(document, "annotations")
 
 
-def _way_by_flags(container: str, document: Json, env: dict[str, str]) -> Way:
+def _way_by_flags(flags: Json, env: dict[str, str]) -> Way:
     """NVIDIA's runtime leaves the same spec for each of these, so only Docker's record tells them apart."""
-    flags = docker_records.read(document, container, "hostconfig.json")
     requests = flags.get("DeviceRequests") or ()
     if any(request.get("Driver") != "cdi" for request in requests):
         return "gpus"

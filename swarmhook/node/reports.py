@@ -70,6 +70,7 @@ class Report:
     events: list[Event] = field(default_factory=list)  # oldest first
     problems: list[Problem] = field(default_factory=list)  # what could not be seen, and why
     driver: str = ""
+    denied: list[str] = field(default_factory=list)  # the latest containers that were denied a GPU, by short id
     endings: list[Ending] | None = None  # the latest, which only a monitor knows
     # `stamped` fills in these.
     release: str = ""

@@ -9,6 +9,7 @@ from swarmhook.base import ids
 from swarmhook.formats.store import NOT_STORED
 
 Fault = Literal["lost", "needs_reset"]
+Hindrance = Literal["prohibited", "no_fabric"]  # why no CUDA program can start on a sound card
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Gpu:
     fault: Fault | None = field(default=None, compare=False, metadata=NOT_STORED)
     recovery_action: int | None = field(default=None, compare=False, metadata=NOT_STORED)
     remap_failed: bool | None = field(default=None, compare=False, metadata=NOT_STORED)
+    has_worn_sram: bool | None = field(default=None, compare=False, metadata=NOT_STORED)
+    hindrance: Hindrance | None = field(default=None, compare=False, metadata=NOT_STORED)
     utilisation: int | None = field(default=None, compare=False, metadata=NOT_STORED)  # percent
     memory_used_mib: int | None = field(default=None, compare=False, metadata=NOT_STORED)
     # Each pid with its memory. A process on a slice is listed there only.

@@ -32,6 +32,13 @@ NEEDS_REBOOT = "the driver says that it needs a reboot"
 HARMLESS_ACTIONS = (0, 3, 5)
 _FAULTS = {"lost": "the driver says that it is lost", "needs_reset": "the driver says that it needs a reset"}
 
+HINDRANCES = {
+    "prohibited": "its compute mode is Prohibited",
+    "no_fabric": "its NVLink fabric has not started",
+}
+_WORN_SRAM = "its SRAM has had more errors than NVIDIA's threshold for a replacement"
+
+# "remap" is damage to its memory. A hindrance is noted as a "fault", since a sound answer ends it too.
 # "fault" is an error from a call, "verdict" the driver's recovery action, and "kernel" an Xid in the kernel's log.
 Source = Literal["remap", "fault", "verdict", "kernel"]
 Evidence = dict[Source, str]
@@ -72,8 +79,12 @@ def drivers_evidence(reading: Gpu | None) -> Evidence:
         return evidence
     if reading.remap_failed:
         evidence["remap"] = "row remapping has failed, so its memory cannot be repaired"
+    elif reading.has_worn_sram:
+        evidence["remap"] = _WORN_SRAM
     if reading.fault:
         evidence["fault"] = _FAULTS[reading.fault]
+    elif reading.hindrance:
+        evidence["fault"] = HINDRANCES[reading.hindrance]
     if reading.recovery_action in RESET_ACTIONS:
         evidence["verdict"] = verdict(reading.recovery_action)
     return evidence
@@ -87,9 +98,8 @@ def why_unknown(reading: Gpu | None) -> str:
         return ""
     if reading.unreadable:
         return f"the driver cannot open it ({reading.unreadable})"
-    if reading.recovery_action is None:
-        return "this driver gives no verdict on it"
-    if reading.recovery_action not in HARMLESS_ACTIONS:
+    # Drivers before 565 give no verdict, but their other answers and the kernel's log still tell of a failure.
+    if reading.recovery_action is not None and reading.recovery_action not in HARMLESS_ACTIONS:
         return f"the driver asks for recovery action {reading.recovery_action}, which this release does not know"
     return ""
 
@@ -105,7 +115,7 @@ def judge(before: CardHealth, seen: Observation) -> CardHealth:
 
     answered = set() if seen.reading_may_be_older else _answered_by(seen.reading) & evidence.keys()
     evidence = {source: text for source, text in evidence.items() if source not in answered}
-    was_reset = bool(answered & {"fault", "verdict"})
+    was_reset = any(before.evidence[source] not in HINDRANCES.values() for source in answered & {"fault", "verdict"})
     if was_reset:
         evidence.pop("kernel", None)
 
@@ -131,7 +141,7 @@ def _answered_by(reading: Gpu | None) -> set[Source]:
         sources.add("fault")
     if reading.recovery_action in HARMLESS_ACTIONS:
         sources.add("verdict")
-    if reading.remap_failed is False:
+    if False in (reading.remap_failed, reading.has_worn_sram):
         sources.add("remap")
     return sources
 
@@ -156,7 +166,7 @@ def _after_message(evidence: Evidence, message: Message) -> Evidence:
 
 
 def _is_its_own_fault(evidence: Evidence) -> bool:
-    return any(text != NEEDS_REBOOT for text in evidence.values())
+    return any(text not in (NEEDS_REBOOT, *HINDRANCES.values()) for text in evidence.values())
 
 
 def _with_history(before: CardHealth, evidence: Evidence, now: int) -> CardHealth:

@@ -48,17 +48,23 @@ MEMORY_STEPS_GB = (4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 141
 _LARGE_GB = 80
 _REPORTED_PART, _REPORTED_PART_IF_LARGE = 0.92, 0.98
 
+# These sizes have no label of their own. Each has the least that a driver reports for it, in MiB.
+_OTHER_SIZES_SOLD = {11: 10_900, 72: 71_000, 94: 94_000, 144: 145_000, 288: 274_000}
+# A card that shares the system's memory reports none.
+_SIZES_SOLD_BY_KIND = {"gpu_gb10": 128}
+
 
 @cache
 def size_sold_gb(name: str, memory_mib: int | None) -> int:
-    """The largest step that it reaches, or 0. It is never above a size in its name, as in the slice 3g.47gb."""
+    """The largest size that it reaches, or 0. It is never above a size in its name, as in the slice 3g.47gb."""
+    if not memory_mib:
+        return _SIZES_SOLD_BY_KIND.get(_kind_of_name(name), 0)
     sizes_in_name = [int(size) for size in re.findall(r"([0-9]{1,4}) ?gb", name.lower())]
-    largest = 0
+    least_mib: dict[int, float] = {**_OTHER_SIZES_SOLD}
     for gb in MEMORY_STEPS_GB:
-        part = _REPORTED_PART_IF_LARGE if gb >= _LARGE_GB else _REPORTED_PART
-        if (memory_mib or 0) >= gb * 1024 * part and gb <= min(sizes_in_name, default=gb):
-            largest = gb
-    return largest
+        least_mib[gb] = gb * 1024 * (_REPORTED_PART_IF_LARGE if gb >= _LARGE_GB else _REPORTED_PART)
+    reached = [gb for gb, mib in least_mib.items() if memory_mib >= mib and gb <= min(sizes_in_name, default=gb)]
+    return max(reached, default=0)
 
 
 def model_kind(name: str, memory_mib: int | None = None) -> str:

@@ -11,6 +11,7 @@ from itertools import combinations
 
 from swarmhook.base import files
 from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.ids import version_of
 from swarmhook.runtime.topology import NVLINK_SCORE
 
 TYPE_CHECKING = False
@@ -27,6 +28,10 @@ _MOST_OPEN_FILES = 4096
 # NVML's levels run from 0, for one board, to 50, for different processors.
 _BEYOND_FARTHEST_ANCESTOR = 60
 _RECOVERY_FIELD = 230
+_PROHIBITED = 2
+_FABRIC_IS_NOT_READY = (1, 2)  # not started, and in progress
+# Their records of a process are longer than those of every other driver, so all pids but the first would be misread.
+_DRIVERS_WITH_OTHER_PROCESS_RECORDS = (535,), (535, 104)
 _UNSIGNED_LONG_TYPES = (2, 3)
 _FAULTS = {15: "lost", 16: "needs_reset"}
 # NVML's brand numbers, by the names that images use in NVIDIA_REQUIRE_*.
@@ -90,6 +95,7 @@ class _Reader:
     def __init__(self, pynvml: Any) -> None:
         self._nvml = pynvml
         self._fault: str | None = None  # of the card in hand: any question can be the one that reveals it
+        self._driver: str = self._ask(pynvml.nvmlSystemGetDriverVersion) or ""
 
     def _ask(self, question: Callable[..., Any], *arguments: object) -> Any:
         """None where this driver or this card cannot say."""
@@ -126,7 +132,7 @@ class _Reader:
         cuda = self._ask(nvml.nvmlSystemGetCudaDriverVersion)
         return {
             "gpus": gpus,
-            "driver": self._ask(nvml.nvmlSystemGetDriverVersion) or "",
+            "driver": self._driver,
             "cuda": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else "",
             "unreadable": unreadable,
             "faults": faults,
@@ -136,12 +142,13 @@ class _Reader:
         nvml = self._nvml
         self._fault = None
         uuid = nvml.nvmlDeviceGetUUID(handle)
+        name = self._ask(nvml.nvmlDeviceGetName, handle)
         mig_mode = self._ask(nvml.nvmlDeviceGetMigMode, handle)
         persistence = self._ask(nvml.nvmlDeviceGetPersistenceMode, handle)
         rows = self._ask(nvml.nvmlDeviceGetRemappedRows, handle)
         card = {
             "uuid": uuid,
-            "name": self._ask(nvml.nvmlDeviceGetName, handle) or "Graphics Device",
+            "name": name or "Graphics Device",
             "index": str(index),
             "minor": self._ask(nvml.nvmlDeviceGetMinorNumber, handle),
             "mig_mode": bool(mig_mode and mig_mode[0]),
@@ -151,8 +158,13 @@ class _Reader:
             "persistence": None if persistence is None else bool(persistence),
             "recovery_action": self._recovery_action(handle),
             "remap_failed": None if rows is None else bool(rows[3]),
+            "has_worn_sram": self._has_worn_sram(handle),
+            "hindrance": self._hindrance(handle),
             **self._memory_and_load(handle),
         }
+        if self._fault and not (name and card["memory_mib"]):
+            # A card that has only a UUID left must not be given a kind, or lose its labels, by what it cannot tell.
+            raise nvml.NVMLError(next(code for code, fault in _FAULTS.items() if fault == self._fault))
         if card["persistence"] is False and card["processes"] == [] and card["utilisation"]:
             card["utilisation"] = 0  # our own question started the card, which reads as work
         slices = self._slices(handle, card) if card["mig_mode"] else []
@@ -171,6 +183,19 @@ class _Reader:
             return None
         return int(verdict.value.ullVal if verdict.valueType in _UNSIGNED_LONG_TYPES else verdict.value.uiVal)
 
+    def _has_worn_sram(self, handle: object) -> bool | None:
+        status = self._nvml.c_nvmlEccSramErrorStatus_v1_t()
+        if self._ask(self._nvml.nvmlDeviceGetSramEccErrorStatus, handle, ctypes.byref(status)) is None:
+            return None
+        return bool(status.bThresholdExceeded)
+
+    def _hindrance(self, handle: object) -> str | None:
+        if self._ask(self._nvml.nvmlDeviceGetComputeMode, handle) == _PROHIBITED:
+            return "prohibited"
+        fabric = self._nvml.c_nvmlGpuFabricInfo_t()
+        self._ask(self._nvml.nvmlDeviceGetGpuFabricInfo, handle, ctypes.byref(fabric))
+        return "no_fabric" if fabric.state in _FABRIC_IS_NOT_READY else None
+
     def _memory_and_load(self, handle: object) -> Json:
         nvml = self._nvml
         rates = self._ask(nvml.nvmlDeviceGetUtilizationRates, handle)
@@ -187,6 +212,9 @@ class _Reader:
         }
 
     def _processes(self, handle: object) -> Json:
+        first, last = _DRIVERS_WITH_OTHER_PROCESS_RECORDS
+        if first <= (version_of(self._driver) or ()) < last:
+            return {"processes": None}
         compute = self._ask(self._nvml.nvmlDeviceGetComputeRunningProcesses, handle)
         graphics = self._ask(self._nvml.nvmlDeviceGetGraphicsRunningProcesses, handle)
         if compute is None and not graphics:

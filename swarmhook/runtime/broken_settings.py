@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from swarmhook.base.shapes import Snapshot, Unreserved
 
 # As config.toml and the front scripts write it.
-_UNRESERVED_LINE = re.compile(r"""^[ \t]*unreserved[ \t]*=[ \t]*["']?(allow|deny-all|deny)\b""", re.M | re.I)
+_UNRESERVED_LINE = re.compile(r"""^[ \t]*unreserved[ \t]*=[ \t]*["']?(allow|open|deny-all|deny)\b""", re.M | re.I)
 _VARIABLE = re.compile(rf"({ids.VARIABLE_PREFIX}[\w.-]+)=")
 
 
@@ -23,7 +23,7 @@ def from_the_files(root: str, snapshot: Snapshot) -> None:
     snapshot["gpu_variables"] = list(dict.fromkeys([*snapshot["gpu_variables"], *_VARIABLE.findall(fronts)]))
     if line := _UNRESERVED_LINE.search(_text(root + paths.CONFIG)) or _UNRESERVED_LINE.search(fronts):
         snapshot["settings"]["unreserved"] = cast("Unreserved", line[1].lower())
-        snapshot["settings"]["has_open_cards"] = line[1].lower() == "deny"
+        snapshot["settings"]["has_open_cards"] = line[1].lower() in ("open", "deny")
 
 
 def _text(path: str) -> str:

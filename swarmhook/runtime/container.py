@@ -28,6 +28,7 @@ class Container:
         self.verb = verb
         self.is_hook = hook_pid is not None
         self.pid = hook_pid or 0
+        self._own_record: Json | None = None
 
     def docker_record(self, container_id: str) -> Json:
         """What Docker has on disk about this container or another, or nothing.
@@ -37,7 +38,11 @@ class Container:
         """
         from . import docker_records
 
-        return docker_records.read(self.spec, container_id)
+        if container_id != self.id:
+            return docker_records.read(self.spec, container_id)
+        if self._own_record is None:
+            self._own_record = docker_records.read(self.spec, container_id)
+        return self._own_record
 
     def name_of(self, container_id: str) -> str:
         """As an operator knows it: `train.1` for a task. Empty if Docker does not say."""
@@ -64,6 +69,7 @@ class Decision:
         self.choices: list[str] = []
         self.events: list[tuple[Event, str]] = []
         self.extra_env: dict[str, str] = {}  # for NVIDIA's runtime
+        self.notice = ""  # a line for the container's own stderr
 
     def warn(self, message: str) -> None:
         self.events.append(("warning", message))

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from swarmhook.base.shapes import Json
 
 _IMAGE_SECONDS = 2
+_MOUNTED_FILES = ("hosts", "hostname", "resolv.conf")
 
 
 TASK_LABEL = "com.docker.swarm.task.id"
@@ -25,19 +26,28 @@ GRACE_LABEL = "swarmhook.job.grace"
 ROLE_LABEL = "swarmhook.role"
 
 
-def read(spec: Json, container_id: str, file_name: str = "config.v2.json") -> Json:
-    """Docker mounts /etc/hosts and its like from a container's folder, which shows where all of them are."""
-    if not container_id.isalnum():
-        return {}
+def data_root_of(spec: Json) -> str:
+    """Docker mounts /etc/hosts and its like from a container's folder, which shows where all its files are."""
     for mount in spec.get("mounts") or ():
-        folder = os.path.dirname(os.path.dirname(str(mount.get("source"))))
-        path = f"{folder}/{container_id}/{file_name}"
-        if folder.endswith("/containers") and os.path.exists(path):
-            try:
-                return fastjson.parse_object(files.read(path, limits.SPEC), path, "")
-            except SwarmhookError:
-                return {}
-    return {}
+        folder, name = os.path.split(str(mount.get("source")))
+        if name in _MOUNTED_FILES and os.path.dirname(folder).endswith("/containers"):
+            return os.path.dirname(os.path.dirname(folder))
+    return ""
+
+
+def read(spec: Json, container_id: str, file_name: str = "config.v2.json") -> Json:
+    data_root = data_root_of(spec)
+    if not data_root or not container_id.isalnum():
+        return {}
+    path = f"{data_root}/containers/{container_id}/{file_name}"
+    try:
+        return fastjson.parse_object(files.read(path, limits.SPEC), path, "")
+    except SwarmhookError:
+        return {}
+
+
+def image_in(record: Json) -> str:
+    return str(view(record, "Config").get("Image") or "")
 
 
 def task_in(record: Json) -> str:

@@ -13,13 +13,14 @@ if __name__ == "__main__":
     sys.path.append(__file__.rsplit("/", 3)[0])
     from swarmhook.base.programs import ignored_signals
 
-    _format, role, runc, proc_stat, *arguments = sys.argv[1:]
+    script_format, role, runc, proc_stat, *arguments = sys.argv[1:]
     if role == "check":
         from swarmhook.runtime import image_variables, prestart, unreserved, wrapper
     elif role == "advise":
         from swarmhook.runtime import image_variables, unreserved, wrapper  # noqa: F401
 
-        wrapper.advise(arguments)
+        # A script of format 4 or later passes the container's stderr as descriptor 3.
+        wrapper.advise(arguments, 3 if int(script_format) >= 4 else wrapper.STDERR)
     elif role == "prestart":
         from swarmhook.runtime import prestart
 

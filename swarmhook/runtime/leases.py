@@ -94,7 +94,7 @@ class LeaseBook:
         others = [name for name in files.names_in(folder) if name != own_name and f"{folder}/{name}" not in leased]
         if not others:
             return []
-        rules = [snapshot["gpu_variables"], snapshot["settings"]["has_open_cards"]]
+        rules = [snapshot["gpu_variables"], snapshot["settings"]["has_open_cards"], snapshot["settings"]["unreserved"]]
         noted = self._noted_without_gpus(rules)
         unread = [name for name in others if name not in noted and os.access(f"{folder}/{name}/{PID_FILE}", os.F_OK)]
         if not unread:
@@ -124,20 +124,15 @@ class LeaseBook:
     def _note_without_gpus(self, rules: object, names: list[str]) -> None:
         files.replace(self._folder + ".without-gpus", fastjson.dumps([rules, names]))
 
-    def share(self, bundle: str, container: str, gpus: list[str]) -> None:
+    def share(self, bundle: str, container: str, gpus: list[str], pid: int = 0) -> None:
         """Needs the lock."""
         if not self._read_only:
-            self._write(new_open_lease(bundle, container, gpus))
+            self._write(_ending_with(pid, new_open_lease(bundle, container, gpus)))
 
     def take(self, bundle: str, container: str, units: list[str], pid: int = 0, memory_mib: int = 0) -> None:
-        """Needs the lock. With a pid the lease ends with that process too, for engines that keep bundles."""
-        if self._read_only:
-            return
-        lease = new_lease(bundle, container, units, memory_mib)
-        started = _start_time(pid) if pid else None
-        if started is not None:
-            lease["process"] = [pid, started]
-        self._write(lease)
+        """Needs the lock."""
+        if not self._read_only:
+            self._write(_ending_with(pid, new_lease(bundle, container, units, memory_mib)))
 
     def _write(self, lease: Lease) -> None:
         files.make_folder(self._folder)
@@ -175,6 +170,14 @@ def new_lease(bundle: str, container: str, units: list[str], memory_mib: int) ->
 def new_open_lease(bundle: str, container: str, gpus: list[str]) -> Lease:
     lease = new_lease(bundle, container, gpus, 0)
     lease["is_open"] = True
+    return lease
+
+
+def _ending_with(pid: int, lease: Lease) -> Lease:
+    """With a pid the lease ends with that process too, for engines that keep bundles."""
+    started = _start_time(pid) if pid else None
+    if started is not None:
+        lease["process"] = [pid, started]
     return lease
 
 

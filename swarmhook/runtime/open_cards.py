@@ -14,63 +14,82 @@ from . import device_nodes, docker_records, spec, toolkit
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Literal
 
     from swarmhook.base.shapes import CardRow, Json
 
     from .allocator import Holdings
 
     Devices = dict[str, CardRow]
+    # Docker has added NVIDIA's hook, as it does before 29.2, or the device nodes. Or there is only the variable,
+    # with or without a reservation of 0.
+    Origin = Literal["hook", "nodes", "variable", "zero"]
 
 # The spec of such a container has one of these.
 MENTIONS = ("nvidia", f'"major":{device_nodes.NVIDIA_MAJOR}')
-_ALL = -1  # Docker's count for `--gpus all`
+ALL = -1  # Docker's count for `--gpus all`
 _TO_WATCH = f"a container that only watches the GPUs may set {toolkit.OPT_OUT}=allow"
 
 
-class Wish:
-    """What the flags ask for: so many cards or all of them, and particular ones by index or UUID."""
+class Request:
+    """What a container asks for without a reservation: so many cards or all, and particular ones by index or UUID."""
 
-    def __init__(self, count: int, names: list[str], *, by_hook: bool, only_watches: bool) -> None:
-        self.count = count
-        self.names = names
-        self.by_hook = by_hook  # as before Docker 29.2, which puts the device nodes into the spec itself
-        self.only_watches = only_watches
+    def __init__(self, count: int, names: list[str], made_by: Origin) -> None:
+        self.count = ALL if "all" in names else count
+        self.names = [name for name in names if name != "all"]
+        self.made_by = made_by
 
 
-def wish_in(container_id: str, document: Json, devices: Devices) -> Wish | None:
-    """None if neither flag was used. The spec makes a count look like an index, so Docker's own record is read."""
-    env = spec.environment(document)
-    in_variable = [
-        name for name in ids.split_list(env.get(toolkit.VISIBLE_DEVICES, "")) if name not in ("void", "none")
-    ]
-    by_hook = toolkit.has_nvidia_hook(document) and bool(in_variable)
-    minors = device_nodes.card_minors_in(document)
-    if not by_hook and not minors:
-        return None
-
-    flags = docker_records.read(document, container_id, "hostconfig.json")
-    requests = [request for request in flags.get("DeviceRequests") or () if _is_for_nvidia(request)]
+def request_in(document: Json, flags: Json, devices: Devices) -> Request | None:
+    """What --gpus or --device ask for. The spec makes a count look like an index, so Docker's `flags` are read."""
+    all_requests = flags.get("DeviceRequests") or ()
+    requests = [request for request in all_requests if _is_for_nvidia(request)]
     counts = [request.get("Count") or 0 for request in requests]
+    count = ALL if ALL in counts else sum(counts)
     names = [name for request in requests for name in _names_in(request)]
-    if by_hook and not requests:
-        names = in_variable
-    if device_nodes.may_open_any_device(document):
-        minors = []  # a privileged container has every node, and did not ask for them
-    elif flags and not by_hook and (requests or not flags.get("Devices")):
+    # A privileged container has every node, and did not ask for them.
+    minors = [] if device_nodes.may_open_any_device(document) else device_nodes.card_minors_in(document)
+    in_variable = toolkit.named_in_variable(spec.environment(document))
+
+    # A hook that no flag explains was added by NVIDIA's runtime, for the variable alone.
+    has_dockers_hook = toolkit.has_nvidia_hook(document) and bool(all_requests or not flags)
+    made_by: Origin = "hook" if in_variable and has_dockers_hook else "nodes"
+    if made_by == "hook":
+        # For a request with no count and no id, Docker leaves the image's own variable to NVIDIA's hook.
+        names = names if count or names else in_variable
+    elif not device_nodes.card_minors_in(document):
+        return None
+    elif all_requests and not (requests and all(name == "all" or _behind(name, devices) for name in names)):
+        count, names = 0, []  # a CDI spec may call a card anything, so the nodes have to tell which it got
+    elif flags and (requests or not flags.get("Devices")):
         host_paths = [device.get("PathOnHost") for device in flags.get("Devices") or ()]
         minors = [minor for minor in minors if f"/dev/nvidia{minor}" in host_paths]
-    names += [uuid for uuid, device in devices.items() if device["minor"] in minors and not device["parent"]]
+    names += _with_minors(minors, devices)
+    return Request(count, names, made_by) if count or names else None
 
-    count = _ALL if _ALL in counts or "all" in names else sum(counts)
-    if not count and not names:
-        return None
-    capabilities = {name for request in requests for name in _capabilities_in(request)} - {"gpu"}
-    only_watches = capabilities == {"utility"} if capabilities else toolkit.only_watches(env)
-    return Wish(count, [name for name in names if name != "all"], by_hook=by_hook, only_watches=only_watches)
+
+def flags_of(container_id: str, document: Json) -> Json:
+    """Docker's record of --gpus and --device. It is read only where the spec shows a trace of them."""
+    if not toolkit.has_nvidia_hook(document) and not device_nodes.card_minors_in(document):
+        return {}
+    return docker_records.read(document, container_id, "hostconfig.json")
+
+
+def only_watches(document: Json, record: Json, flags: Json) -> bool:
+    """From Docker 29.2 the capabilities of --gpus do not reach the spec, so they are taken from its `flags`."""
+    requests = [request for request in flags.get("DeviceRequests") or () if _is_for_nvidia(request)]
+    capabilities = {name for request in requests for name in _capabilities_in(request)} - {"gpu", "nvidia"}
+    return toolkit.only_watches(spec.environment(document), docker_records.image_in(record), capabilities)
+
+
+def _with_minors(minors: list[int], devices: Devices) -> list[str]:
+    return [uuid for uuid, device in devices.items() if device["minor"] in minors and not device["parent"]]
 
 
 def _is_for_nvidia(request: Json) -> bool:
-    return request.get("Driver") in (None, "", "nvidia") or bool(request.get("Driver") == "cdi" and _names_in(request))
+    """Docker 29.2 added the drivers nvidia.cdi and nvidia.runtime-hook."""
+    driver = str(request.get("Driver") or "nvidia")
+    return driver.partition(".")[0] == "nvidia" or (driver == "cdi" and bool(_names_in(request)))
 
 
 def _names_in(request: Json) -> list[str]:
@@ -83,16 +102,19 @@ def _capabilities_in(request: Json) -> list[str]:
     return [name for alternative in request.get("Capabilities") or () for name in alternative]
 
 
-def held_by(container_id: str, document: Json, devices: Devices) -> list[str]:
+def held_by(container_id: str, document: Json, devices: Devices, policy: str) -> list[str]:
     """The cards of a running container. Where swarmhook did not choose them, Docker took the first for a count."""
     if chosen := spec.view(document, "annotations").get(toolkit.OPEN_CARDS_ANNOTATION):
         return ids.split_list(str(chosen))
-    wish = wish_in(container_id, document, devices)
-    if not wish or wish.only_watches or toolkit.opts_out(spec.environment(document)):
+    flags = flags_of(container_id, document)
+    request = request_in(document, flags, devices)
+    if not request and toolkit.takes_open_cards(spec.environment(document), policy):
+        request = request_in(document, {}, devices)  # NVIDIA's runtime has served its variable
+    if not request or only_watches(document, docker_records.read(document, container_id), flags):
         return []
-    if wish.count == _ALL:
+    if request.count == ALL:
         return usable(devices)
-    names = [*wish.names, *map(str, range(min(wish.count, len(devices))))]
+    names = [*request.names, *map(str, range(min(request.count, len(devices))))]
     return list(dict.fromkeys(gpu for name in names for gpu in _behind(name, devices)))
 
 
@@ -104,7 +126,10 @@ def usable(devices: Devices) -> list[str]:
 
 def _behind(name: str, devices: Devices) -> list[str]:
     """The GPU that an index or a UUID means, or its slices. Nothing if it means no single one."""
-    found = [uuid for uuid, device in devices.items() if device["index"] == name] or ids.matching(name, devices)
+    index = name.removeprefix("gpu").removeprefix("mig")  # as a CDI spec names it under the strategy type-index
+    found = [uuid for uuid, device in devices.items() if index and device["index"] == index] or ids.matching(
+        name, devices
+    )
     if len(found) != 1:
         return []
     return [uuid for uuid, device in devices.items() if device["parent"] == found[0]] or found
@@ -128,8 +153,8 @@ class Chooser:
         self._holdings = holdings
         self._describe = describe
 
-    def choose(self, wish: Wish) -> list[str]:
-        gpus = named(wish.names, self._devices)
+    def choose(self, request: Request) -> list[str]:
+        gpus = named(request.names, self._devices)
         for gpu in gpus:
             # A card is often excluded from swarm so that it can be used by name.
             is_kept_for_this = self._devices[gpu]["state"] == "excluded" and not self._holdings.reservers(gpu)
@@ -138,21 +163,24 @@ class Chooser:
                 raise self._refusal(f"it asks for a GPU by name, but {self.why_closed([gpu])}", fix, [gpu])
 
         others = [gpu for gpu in usable(self._devices) if self._is_open(gpu) and gpu not in gpus]
-        if wish.count == _ALL:
+        if request.count == ALL:
             gpus += others
         else:
             others.sort(key=lambda gpu: (bool(self._devices[gpu]["parent"]), len(self._holdings.sharers(gpu))))
-            gpus += others[: max(wish.count - len(gpus), 0)]
-        if len(gpus) < max(wish.count, 1):
-            raise self._too_few(wish, gpus)
+            gpus += others[: max(request.count - len(gpus), 0)]
+        if len(gpus) < max(request.count, 1):
+            raise self._too_few(request, gpus)
         return gpus
+
+    def has_any_open(self) -> bool:
+        return any(map(self._is_open, usable(self._devices)))
 
     def _is_open(self, gpu: str) -> bool:
         return self._devices[gpu]["state"] == "ready" and not self._holdings.reservers(gpu)
 
-    def _too_few(self, wish: Wish, found: list[str]) -> SwarmhookError:
+    def _too_few(self, request: Request, found: list[str]) -> SwarmhookError:
         closed = [gpu for gpu in usable(self._devices) if gpu not in found]
-        wanted = "every open GPU" if wish.count == _ALL else counted(wish.count, "GPU")
+        wanted = "every open GPU" if request.count == ALL else counted(request.count, "GPU")
         message = f"it asks for {wanted}, and this node has {len(found)} that no reservation is on"
         if closed:
             message += f" ({self.why_closed(closed)})"

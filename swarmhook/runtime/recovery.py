@@ -30,6 +30,7 @@ class NodeFacts:
         self.pools = pools
         self.gpu_variables = gpu_variables
         self.has_open_cards = settings["has_open_cards"]
+        self.policy = settings["unreserved"]
 
 
 def bundle_folders(root: str) -> list[str]:
@@ -70,7 +71,7 @@ def _lease_of(bundle: str, holdings: Holdings, node: NodeFacts) -> Lease | None:
     lease = _of_a_reservation(bundle, document, holdings, node)
     if not lease and node.has_open_cards:
         container = os.path.basename(bundle)
-        if gpus := open_cards.held_by(container, document, node.devices):
+        if gpus := open_cards.held_by(container, document, node.devices, node.policy):
             lease = leases.new_open_lease(bundle, container, gpus)
     if lease:
         lease["since"] = int(os.stat(f"{bundle}/{leases.PID_FILE}").st_mtime)

@@ -65,12 +65,12 @@ class Shortages:
         return UnknownGpuError(message, "ask for less, or see this node's kinds with 'swarmhook status'")
 
     def is_news_to_swarm(self, demands: list[Demand], is_task: Callable[[str], bool]) -> bool:
-        """Whether swarm counts a card here that is missing, out of service or held by a container that is no task."""
+        """Whether swarm counts a card here that is missing, out of service or held without swarm's booking."""
         if any(demand.pool["missing"] for demand in demands):
             return True
         gpus = ids.gpus_of(gpu for demand in demands for gpu in (*demand.named, *self._of_its_kind(demand)))
         holders = [container for gpu in gpus for container in self._holdings.blockers(gpu)]
-        return any(map(self._is_out, gpus)) or not all(map(is_task, holders))
+        return any(map(self._is_out, gpus)) or any(map(self._holdings.sharers, gpus)) or not all(map(is_task, holders))
 
     def _of_its_kind(self, demand: Demand) -> list[str]:
         """An excluded card has left daemon.json, but swarm counts it until Docker restarts. Its model gives it away."""

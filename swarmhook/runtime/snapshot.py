@@ -102,6 +102,9 @@ def load(root: str, newer_than: float = 0) -> Snapshot:
         # Those who wait here use the first one's work.
         with files.Lock(root + paths.SNAPSHOT + ".lock", _BUILD_SECONDS + 1):
             return current(root, newer_than) or _rebuild(root)
+    except files.LockBusy as error:
+        # Another builder would only make the slow one slower.
+        return current(root) or _unknown(root, error)
     except SwarmhookError:
         return _rebuild(root)
 
@@ -187,17 +190,20 @@ def _rebuild(root: str) -> Snapshot:
 
         snapshot: Snapshot = processes.call(_BUILDER, "rebuild", [root], _BUILD_SECONDS)
     except Exception as error:  # even a damaged module must stop only GPU tasks
-        fix = "run 'sudo swarmhook doctor' on this node"
-        if childs_traceback := getattr(error, "traceback", ""):
-            from swarmhook.base import tracebacks
-
-            fix = tracebacks.keep(root, childs_traceback)
-        snapshot = empty()
-        snapshot["settings_error"] = [f"the process that gathers this node's settings and GPUs failed ({error})", fix]
-
-        from . import broken_settings
-
-        broken_settings.from_the_files(root, snapshot)
-        return snapshot
+        return _unknown(root, error)
     store(root, snapshot)
+    return snapshot
+
+
+def _unknown(root: str, error: Exception) -> Snapshot:
+    fix = "run 'sudo swarmhook doctor' on this node"
+    if childs_traceback := getattr(error, "traceback", ""):
+        from swarmhook.base import tracebacks
+
+        fix = tracebacks.keep(root, childs_traceback)
+    snapshot = empty()
+    snapshot["settings_error"] = [f"the process that gathers this node's settings and GPUs failed ({error})", fix]
+    from . import broken_settings
+
+    broken_settings.from_the_files(root, snapshot)
     return snapshot

@@ -9,6 +9,8 @@ from swarmhook.base.errors import SwarmhookError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from swarmhook.base.shapes import Json
 
 _FIX = "a bundle needs an OCI runtime spec as its config.json"
@@ -76,9 +78,12 @@ def section(spec: Json, *keys: str) -> Json:
 
 
 def environment(spec: Json) -> dict[str, str]:
-    """The last duplicate wins, as it does in runc."""
-    entries = (entry.partition("=") for entry in view(spec, "process").get("env") or ())
-    return {name: value for name, _, value in entries}
+    return environment_of(view(spec, "process").get("env") or ())
+
+
+def environment_of(entries: Iterable[str]) -> dict[str, str]:
+    """From entries of the form NAME=VALUE. The last duplicate wins, as it does in runc."""
+    return {name: value for name, _, value in (str(entry).partition("=") for entry in entries)}
 
 
 def set_environment(spec: Json, changes: dict[str, str], drop: tuple[str, ...] = ()) -> None:

@@ -26,6 +26,7 @@ UNITS_ANNOTATION = "swarmhook.units"
 OPEN_CARDS_ANNOTATION = "swarmhook.open-cards"
 DEVICE_MOUNTS = "/var/run/nvidia-container-devices"
 
+_EXPORTERS = ("dcgm-exporter", "nvidia_gpu_exporter", "nvidia_smi_exporter", "gpu-exporter", "nvtop")
 _MIG_CONTROL = ("NVIDIA_MIG_CONFIG_DEVICES", "NVIDIA_MIG_MONITOR_DEVICES")
 _AUXILIARY = ("NVIDIA_GDS", "NVIDIA_MOFED", "NVIDIA_GDRCOPY", "NVIDIA_NVSWITCH", "NVIDIA_IMEX_CHANNELS")
 
@@ -36,12 +37,34 @@ def gpus_in(cards: dict[str, CardRow]) -> dict[str, CardRow]:
 
 
 def opts_out(env: dict[str, str]) -> bool:
-    return env.get(OPT_OUT, "").strip().lower() == "allow"
+    return _own_policy(env) == "allow"
 
 
-def only_watches(env: dict[str, str]) -> bool:
-    """Whether it asks for nvidia-smi and NVML alone, as a monitor does."""
-    return ids.split_list(env.get("NVIDIA_DRIVER_CAPABILITIES", "")) == ["utility"]
+def takes_open_cards(env: dict[str, str], policy: str) -> bool:
+    """Whether its variable counts as --gpus does, on a node that has this policy."""
+    return "open" in (policy, _own_policy(env))
+
+
+def _own_policy(env: dict[str, str]) -> str:
+    return env.get(OPT_OUT, "").strip().lower()
+
+
+def is_exporter(image: str) -> bool:
+    """Whether this image is known to read the GPUs' figures and run nothing on them."""
+    name = image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+    return name.endswith(_EXPORTERS)
+
+
+def named_in_variable(env: dict[str, str]) -> list[str]:
+    """The GPUs that the toolkit would read from a container's variables, which may be "all"."""
+    names = ids.split_list(env.get(VISIBLE_DEVICES, "all" if is_legacy_image(env) else ""))
+    return [] if "void" in names or "none" in names else [name.rpartition("=")[2] for name in names]
+
+
+def only_watches(env: dict[str, str], image: str, requested: set[str] | None = None) -> bool:
+    """Whether it is a monitor. `requested` has the capabilities of its --gpus, which beat those of its variable."""
+    capabilities = requested or set(ids.split_list(env.get("NVIDIA_DRIVER_CAPABILITIES", "")))
+    return capabilities == {"utility"} or opts_out(env) or is_exporter(image)
 
 
 def auxiliary_requests(env: dict[str, str]) -> list[str]:

@@ -5,30 +5,33 @@ from __future__ import annotations
 from swarmhook.base import ids, programs
 from swarmhook.base.errors import SwarmhookError
 
-from . import cdi, device_nodes, injection, open_cards, toolkit
+from . import cdi, device_nodes, docker_records, injection, open_cards, toolkit
 from .container import Decision
+from .open_cards import Request
 from .spec import section, set_environment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from swarmhook.base.shapes import Snapshot
+    from swarmhook.base.shapes import CardRow, Json, Snapshot
 
     from .container import Container
     from .leases import LeaseBook
-    from .open_cards import Wish
 
 _RESERVE = f"reserve one in a service with --generic-resource, or give 'docker run' --gpus 1 or -e {ids.ANY_GPU}=1"
+_RESERVE_IN_A_SERVICE = (
+    f"reserve one with --generic-resource, or set {toolkit.OPT_OUT}=open if what deploys it cannot reserve, "
+    f"or set {toolkit.VISIBLE_DEVICES}=void if it needs none"
+)
 
 
 def decide(container: Container, snapshot: Snapshot, book: LeaseBook) -> Decision:
     spec, env, settings = container.spec, container.env, snapshot["settings"]
     is_monitor = toolkit.opts_out(env)
     if settings["has_open_cards"] and not is_monitor:
-        wish = None if container.is_hook else open_cards.wish_in(container.id, spec, toolkit.gpus_in(snapshot["cards"]))
-        is_monitor = wish.only_watches if wish else toolkit.only_watches(env)
-        if wish and not is_monitor:
-            return _on_open_cards(container, wish, snapshot, book)
-
+        flags = {} if container.is_hook else open_cards.flags_of(container.id, spec)
+        is_monitor = open_cards.only_watches(spec, container.docker_record(container.id), flags)
+        if not is_monitor and (decision := _by_its_request(container, flags, snapshot, book)):
+            return decision
     is_denied = settings["unreserved"] != "allow" and not is_monitor
     asks = toolkit.asks_toolkit_for_gpus(spec, env, settings)
     # Before any runtime has seen the spec, only `docker run --gpus` can have put NVIDIA's hook there.
@@ -42,7 +45,9 @@ def decide(container: Container, snapshot: Snapshot, book: LeaseBook) -> Decisio
     if not asks:
         return _without_gpus(container, snapshot, "it reserves no GPU and asks NVIDIA's runtime for none")
     if is_denied and not used_gpus_flag:
-        return _denied(container, snapshot)
+        reason = f'it reserves no GPU, and unreserved = "{settings["unreserved"]}" gives it none'
+        is_task = container.is_task(container.id)
+        return _denied(container, snapshot, reason, _RESERVE_IN_A_SERVICE if is_task else _RESERVE, tells=is_task)
     if snapshot["settings_error"]:
         return _with_broken_settings(container, snapshot)
     if used_gpus_flag:
@@ -60,35 +65,66 @@ def _through_nvidias_hook(snapshot: Snapshot) -> Decision:
     return Decision("runc", "it uses --gpus, which NVIDIA's hook serves as it did before swarmhook")
 
 
-def _on_open_cards(container: Container, wish: Wish, snapshot: Snapshot, book: LeaseBook) -> Decision:
+def _by_its_request(container: Container, flags: Json, snapshot: Snapshot, book: LeaseBook) -> Decision | None:
+    """None unless it has a claim to open cards: by its flags, by reserving 0, or by its variable under "open"."""
+    gpus = toolkit.gpus_in(snapshot["cards"])
+    if not container.is_hook and (request := open_cards.request_in(container.spec, flags, gpus)):
+        return _on_open_cards(container, request, gpus, snapshot, book)
+    names = toolkit.named_in_variable(container.env)
+    if not names:
+        return None
+    if of_its_kinds := _cards_reserved_with_zero(container, snapshot):
+        return _on_open_cards(container, Request(open_cards.ALL, [], "zero"), of_its_kinds, snapshot, book)
+    if toolkit.takes_open_cards(container.env, snapshot["settings"]["unreserved"]):
+        return _on_open_cards(container, Request(0, names, "variable"), gpus, snapshot, book)
+    return None
+
+
+def _cards_reserved_with_zero(container: Container, snapshot: Snapshot) -> dict[str, CardRow]:
+    task = docker_records.task_in(container.docker_record(container.id))
+    if not task:
+        return {}
+    from . import task_store
+
+    kinds = task_store.kinds_reserved_with_zero(docker_records.data_root_of(container.spec), task)
+    pools = [pool for pool in snapshot["pools"].values() if pool["kind"] in kinds and pool["is_of_gpus"]]
+    return {uuid: snapshot["cards"][uuid] for pool in pools for uuid in pool["slots"]}
+
+
+def _on_open_cards(
+    container: Container, request: Request, cards: dict[str, CardRow], snapshot: Snapshot, book: LeaseBook
+) -> Decision:
     if problem := snapshot["settings_error"] or snapshot["table_error"]:
         raise SwarmhookError(*problem)
-    devices = toolkit.gpus_in(snapshot["cards"])
+    usable = open_cards.usable(cards)
     with book.lock():
-        chooser = open_cards.Chooser(devices, book.holdings_of_others(container, snapshot), container.describe)
-        gpus = chooser.choose(wish)
-        left_out = [gpu for gpu in open_cards.usable(devices) if gpu not in gpus]
-        decision = _deliver(container, wish, gpus, snapshot, is_ours_to_choose=bool(wish.count and left_out))
-        book.share(container.bundle, container.id, gpus)
+        chooser = open_cards.Chooser(cards, book.holdings_of_others(container, snapshot), container.describe)
+        if request.made_by == "variable" and not chooser.has_any_open():
+            reason = f"no GPU is open ({chooser.why_closed(usable) or 'this node has none'})"
+            return _denied(container, snapshot, reason, "reserve one, or start it again when one is free", tells=True)
+        gpus = chooser.choose(request)
+        left_out = [gpu for gpu in usable if gpu not in gpus]
+        decision = _deliver(container, request, gpus, snapshot, is_ours_to_choose=bool(request.count and left_out))
+        book.share(container.bundle, container.id, gpus, container.pid)
     section(container.spec, "annotations")[toolkit.OPEN_CARDS_ANNOTATION] = ",".join(gpus)
     decision.units = gpus
     decision.edited = True
-    if wish.count < 0 and left_out:
+    if request.count == open_cards.ALL and left_out:
         decision.warn(f"it asked for all GPUs and gets the {len(gpus)} that are open: {chooser.why_closed(left_out)}")
     return decision
 
 
 def _deliver(
-    container: Container, wish: Wish, gpus: list[str], snapshot: Snapshot, *, is_ours_to_choose: bool
+    container: Container, request: Request, gpus: list[str], snapshot: Snapshot, *, is_ours_to_choose: bool
 ) -> Decision:
     """By the way that Docker has prepared, so that capabilities and extra devices work as they always have."""
     spec, settings = container.spec, snapshot["settings"]
-    if wish.by_hook:
+    if request.made_by == "hook":
         if is_ours_to_choose:
             toolkit.allow_only(spec, ",".join(gpus), settings, keeps_auxiliary=True)
         device_nodes.declare_for_hook(spec, [snapshot["cards"][gpu] for gpu in gpus], snapshot["cdi"])
         return _through_nvidias_hook(snapshot)
-    if is_ours_to_choose:
+    if is_ours_to_choose or request.made_by != "nodes":
         return injection.inject(container, gpus, snapshot)
     toolkit.allow_only(spec, "void", settings)
     return _without_gpus(container, snapshot, "Docker has given it the device nodes of the GPUs that it asked for")
@@ -110,12 +146,14 @@ def _without_gpus(container: Container, snapshot: Snapshot, reason: str) -> Deci
     return Decision("runc", reason)
 
 
-def _denied(container: Container, snapshot: Snapshot) -> Decision:
+def _denied(container: Container, snapshot: Snapshot, reason: str, fix: str, *, tells: bool) -> Decision:
+    """Only a container that `tells` hears of it, since a pipeline may depend on the streams of any other."""
     toolkit.allow_only(container.spec, "void", snapshot["settings"])
-    reason = f'it reserves no GPU, and unreserved = "{snapshot["settings"]["unreserved"]}" gives it none'
     decision = _without_gpus(container, snapshot, reason)
     decision.edited = True
-    decision.events.append(("denied", f"{reason}; {_RESERVE}"))
+    decision.events.append(("denied", f"{reason}; {fix}"))
+    if tells:
+        decision.notice = f"this container has no GPU, because {reason}; {fix}"
     return decision
 
 

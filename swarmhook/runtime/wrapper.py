@@ -6,6 +6,7 @@ import os
 import sys
 
 from swarmhook.base import events, fastjson, paths, programs
+from swarmhook.base.words import printable
 
 from . import snapshot
 from .create import Creation, describe
@@ -13,6 +14,8 @@ from .create import Creation, describe
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
+
+STDERR = 2
 
 
 def main() -> NoReturn:
@@ -28,6 +31,7 @@ def run(arguments: list[str], runc: str = "", ignored_signals: int = 0) -> NoRet
         if call.creates and programs.HANDED_OVER not in os.environ:
             creation = Creation(root, call.bundle, call.container, call.verb)
             decision, _ = creation.prepare()
+            _tell_the_container(decision.notice, STDERR)
             if decision.route == "nvidia":
                 env = {programs.HANDED_OVER: "1", **decision.extra_env}
                 programs.become(_nvidias_runtime(), arguments, env, ignored_signals)
@@ -37,12 +41,13 @@ def run(arguments: list[str], runc: str = "", ignored_signals: int = 0) -> NoRet
         sys.exit(_logged(call, creation.refuse(error) if creation else describe(root, error)))
 
 
-def advise(arguments: list[str]) -> NoReturn:
+def advise(arguments: list[str], containers_stderr: int) -> NoReturn:
     """Like `run`, but it prints what the front script is to do next."""
     call = RuncCall(arguments)
     creation = Creation(paths.root_from_environment(), call.bundle, call.container, call.verb)
     try:
         decision, _ = creation.prepare()
+        _tell_the_container(decision.notice, containers_stderr)
         advice = "runc"
         if decision.route == "nvidia":
             advice = f"{'trusting' if decision.extra_env else 'nvidia'}:{_nvidias_runtime()}"
@@ -50,6 +55,15 @@ def advise(arguments: list[str]) -> NoReturn:
         advice = _logged(call, creation.refuse(error))
     os.write(1, os.fsencode(advice))
     os._exit(0)  # a container waits, and there is nothing to tidy
+
+
+def _tell_the_container(notice: str, descriptor: int) -> None:
+    """During a create, the runtime's stderr is the container's."""
+    if notice:
+        try:
+            os.write(descriptor, f"swarmhook: {printable(notice)}\n".encode())
+        except OSError:
+            pass
 
 
 def _nvidias_runtime() -> str:

@@ -149,11 +149,15 @@ def _number_in(value: Element) -> float | None:
 
 
 def _variables_set_by_hand(service: Service) -> Iterator[Finding]:
+    is_meant = service.opts_out or service.takes_open_cards
     for name, variable in service.variables.items():
         line = variable.element.line
-        if name == VISIBLE_DEVICES and service.value_of(name) not in ("void", "none") and not service.opts_out:
-            message = f"{name} is set by hand: a reservation overrides it, and without one swarm is bypassed"
-            fix = f"remove it, and reserve with generic_resources; for a service that only watches, add {OPT_OUT}=allow"
+        if name == VISIBLE_DEVICES and service.value_of(name) not in ("void", "none") and not is_meant:
+            message = f"{name} is set by hand: a reservation overrides it, and without one it gives no GPU by default"
+            fix = (
+                f"remove it, and reserve with generic_resources; or add {OPT_OUT}=open for the cards that no task is "
+                f"on, or {OPT_OUT}=allow for a service that only watches"
+            )
             yield service.warning(line, message, fix)
         elif name.startswith(ids.VARIABLE_PREFIX):
             message = f"{brief(name)} is set by hand, so swarm does not know that the GPU is taken"

@@ -10,7 +10,7 @@ from swarmhook.base import ids
 from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.formats import yaml_tree
 from swarmhook.formats.yaml_tree import Element
-from swarmhook.runtime.toolkit import OPT_OUT
+from swarmhook.runtime.toolkit import OPT_OUT, is_exporter
 
 from . import interpolation
 
@@ -76,7 +76,11 @@ class Service:
     @property
     def opts_out(self) -> bool:
         """Whether it is meant to see GPUs without reserving them, as a monitoring service is."""
-        return self.value_of(OPT_OUT).lower() == "allow"
+        return self.value_of(OPT_OUT).lower() == "allow" or is_exporter(self.setting("image"))
+
+    @property
+    def takes_open_cards(self) -> bool:
+        return self.value_of(OPT_OUT).lower() == "open"
 
     @cached_property
     def reserved(self) -> dict[str, int | None]:

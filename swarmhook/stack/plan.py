@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from swarmhook.base import ids
 from swarmhook.base.errors import Problem
 from swarmhook.base.words import brief, counted, listed, quoted
-from swarmhook.runtime.toolkit import OPT_OUT, VISIBLE_DEVICES
+from swarmhook.runtime.toolkit import VISIBLE_DEVICES
 
 from . import interpolation, shared_memory
 from .demands import ALL, PATHS, Demand, deciding, demands_of
@@ -16,7 +16,6 @@ from .model import Finding, Service, texts
 _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
 _DEFAULT_CAPABILITIES = ("compute", "utility")
 _FURTHER_CAPABILITIES = ("compat32", "display", "graphics", "ngx", "video")
-_MONITORING_IMAGES = ("dcgm-exporter", "nvidia_gpu_exporter", "nvidia_smi_exporter", "gpu-exporter", "nvtop")
 _MOST_NAMED = 50
 
 
@@ -96,11 +95,11 @@ def notes_on(plan: Plan) -> Iterator[Finding]:
     for demand in plan.counted_demands:
         yield from _losses(service, demand)
 
-    if plan.gpus and _only_watches(plan):
+    if plan.gpus and service.opts_out:
         yield service.warning(
             plan.counted_demands[0].line,
             "this looks like monitoring, but now it reserves GPUs like any other service, and sees only those",
-            f"to watch them all and reserve none, give it {OPT_OUT}=allow and 'gpus: all', and convert again",
+            "to watch them all and reserve none, give it 'gpus: all', and convert again",
         )
 
     ours = {demand.item for demand in plan.demands}
@@ -133,7 +132,3 @@ def _losses(service: Service, demand: Demand) -> Iterator[Finding]:
         yield service.warning(demand.line, message, "")
     if demand.item and demand.item.resolved.find("options"):
         yield service.warning(demand.line, "dropped the driver's options, which a stack cannot pass on", "")
-
-
-def _only_watches(plan: Plan) -> bool:
-    return any(name in plan.service.setting("image") for name in _MONITORING_IMAGES)

@@ -10,7 +10,7 @@ from swarmhook.formats.text import nearest
 from swarmhook.node.reports import Report
 from swarmhook.nvidia.kinds import PREFIX
 
-from . import bookkeeping, constraints, cuda_devices, failed_tasks
+from . import bookkeeping, constraints, cuda_devices, denials, failed_tasks
 from .placement import (
     LACK_OF_ROOM,
     REASONS,
@@ -227,7 +227,9 @@ def advice_on(swarm: Swarm, service: Service, reports: dict[str, Report]) -> Ite
     for kind, number in service.wants.items():
         if number == 0:
             command = reserve_command(service, kind, kind, 1)
-            yield f"It reserves 0 of {kind}, which swarm takes to mean every free one: {command}"
+            yield f"It reserves 0 of {kind}, so it takes every card of that kind that is open: {command}"
+    if denial := denials.find(swarm, reports.values()).get(service.name):
+        yield f"{denial.message[0].upper()}{denial.message[1:]}: {denial.fix}"
     cards = sum(number for kind, number in service.wants.items() if kind in swarm.nvidia_kinds)
     selection = service.variables.get(cuda_devices.NAME)
     if cards and selection is not None and (mistake := cuda_devices.mistake(selection, cards)):

@@ -347,12 +347,12 @@ def _why_withheld(card: Card) -> list[str]:
     if card.state != "ready":
         return [describe_state(card)]
     if outsiders := _outsiders(card):
-        return [f"{_short(card)} is leased outside swarm, by {listed(outsiders)}"]
+        return [f"{_short(card)} is held with no reservation, by {listed(outsiders)}"]
     return []
 
 
 def _outsiders(card: Card) -> list[str]:
-    return [holder.short_name for holder in card.holders if not holder.task]
+    return [holder.short_name for holder in card.holders if holder.is_open or not holder.task]
 
 
 def _fix_for_withheld(node: Node, cards: list[Card]) -> str:

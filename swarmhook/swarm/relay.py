@@ -231,6 +231,11 @@ def fresh_reports(readings: list[Reading]) -> dict[str, Report]:
     return {reading.node.id: reading.report for reading in readings if reading.report and reading.condition == "fresh"}
 
 
+def reports_at_hand(api: "docker.APIClient", swarm: Swarm) -> list[Report]:
+    """The fresh ones, if there is a relay. None is set up for this."""
+    return list(fresh_reports(read(api, swarm)).values())
+
+
 def _running_task(node: Node) -> Task | None:
     return next((task for task in tasks_on(node) if task.is_running and node.state == "ready"), None)
 

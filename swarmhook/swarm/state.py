@@ -11,6 +11,7 @@ from swarmhook.engine.client import dig
 from swarmhook.engine.resources import Resources
 from swarmhook.formats import times
 from swarmhook.runtime.docker_records import JOB_LABEL, ROLE_LABEL
+from swarmhook.runtime.spec import environment_of
 
 if TYPE_CHECKING:
     import docker
@@ -99,8 +100,7 @@ class Service:
 
     @property
     def variables(self) -> dict[str, str]:
-        entries = (entry.partition("=") for entry in dig(self.template, "ContainerSpec", "Env") or ())
-        return {name: value for name, _, value in entries}
+        return environment_of(dig(self.template, "ContainerSpec", "Env") or ())
 
     def label(self, key: str) -> str:
         return dig(self.raw, "Spec", "Labels", key) or ""

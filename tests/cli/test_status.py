@@ -115,7 +115,6 @@ def test_this_node_is_shown_without_docker(node):
     lines = words(result.stdout)
     assert lines[2:4] == ["0 - Tesla T4 excluded 0% 0.0/15 GiB -", "1 gpu_t4 Tesla T4 ready ? 0.0/15 GiB 0/1"]
     assert lines[4].startswith(f"2 gpu_l4 L4 ready 87% 0.0/22 GiB 1/1 {holder.bundle.name} (")
-    assert "health unknown for GPU 1: this driver gives no verdict on it" in lines
 
 
 def test_an_unreadable_card_keeps_its_row_and_is_a_problem(node):

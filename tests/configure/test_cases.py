@@ -133,7 +133,7 @@ STOCK_UNIT = "[Service]\nEnvironmentFile=-/etc/default/docker\nExecStart=/usr/bi
         (paths.DAEMON_JSON, b'{"a": "\xe9"}', ["line 1", "UTF-8"]),
         (paths.CONFIG, "[swarmhook]\nshare = 0", ["share = '0'"]),
         (paths.CONFIG, "a = 1\nb = [1, 2", ["line 2"]),
-        (paths.CONFIG, '[swarmhook]\nunreserved = "never"', ["'never'", '"allow" or "deny"']),
+        (paths.CONFIG, '[swarmhook]\nunreserved = "never"', ["'never'", '"allow" or "open" or "deny"']),
         (paths.CONFIG, "[swarmhook]\nformat = 4", ["upgrade swarmhook"]),
         (
             DROP_IN,

@@ -142,6 +142,6 @@ def test_a_running_container_that_would_lose_its_gpu_is_named_first(earlier, ans
 
 def test_a_running_gpus_container_is_asked_about_only_if_a_task_is_on_its_card(earlier):
     run_with_nvidias_hook(earlier, "bench", f"{NVD}=0", DeviceRequests=[{"Count": 1}])
-    assert "given to bench" in report(earlier, "--dry-run")["warnings"][-1]
+    assert "while bench has it" in report(earlier, "--dry-run")["warnings"][-1]
     assert earlier.create(f"DOCKER_RESOURCE_GPU_T4={A}").visible == [A]
     assert "because bench reserved no GPU" in earlier.configure(status=1).stderr

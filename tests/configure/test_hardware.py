@@ -7,6 +7,7 @@ import pytest
 
 from swarmhook.base import paths
 from swarmhook.node import inventory
+from swarmhook.nvidia.kinds import size_sold_gb
 
 from ..support import gpus
 from .helpers import advertise, config, report, settle, under
@@ -76,9 +77,9 @@ def test_a_display_card_stays_where_it_is_advertised(machine, by_hand, after):
 
 
 def test_a_card_that_reports_no_memory_earns_a_note(machine):
-    listing = f"index, name, uuid, memory.total [MiB]\n0, NVIDIA GB10, {A}, [N/A]\n"
+    listing = f"index, name, uuid, memory.total [MiB]\n0, NVIDIA Thor, {A}, [N/A]\n"
     said = machine.cli("configure", "--gpus-from", "-", input=listing).stderr
-    assert "no memory labels, since the memory of GPU 0 (NVIDIA GB10) is not reported" in said
+    assert "no memory labels, since the memory of GPU 0 (NVIDIA Thor) is not reported" in said
     assert not [label for label in machine.daemon["labels"] if "memory" in label]
 
 
@@ -125,3 +126,34 @@ def test_remove_gives_back_a_default_runtime_that_a_flag_defines(machine):
     machine.configure()
     machine.configure("--remove")
     assert machine.daemon == original
+
+
+@pytest.mark.parametrize(
+    ("name", "mib", "sold"),
+    [
+        ("NVIDIA H100 NVL", 95830, 94),
+        ("NVIDIA H200", 143771, 141),
+        ("NVIDIA GH200 144G HBM3e", 146831, 144),
+        ("NVIDIA B300 SXM6 AC", 275040, 288),
+        ("NVIDIA GeForce RTX 2080 Ti", 11264, 11),
+        ("NVIDIA GB10", None, 128),
+    ],
+)
+def test_a_card_counts_with_the_size_on_its_box(name, mib, sold):
+    assert size_sold_gb(name, mib) == sold
+
+
+def test_a_lost_card_that_still_has_a_uuid_gets_no_kind_until_it_can_be_read(driver):
+    driver.set_facts("2 lost_but_listed")
+    driver.configure()
+    assert driver.resources == ["gpu_t4=2"]
+    driver.set_facts()
+    driver.configure()
+    assert driver.resources == ["gpu_t4=2", "gpu_l4=1"]
+
+
+def test_a_lost_card_that_still_has_a_uuid_takes_no_label_away(node):
+    before = node.daemon
+    node.set_facts("1 lost_but_listed")
+    node.configure()
+    assert node.daemon == before and "swarmhook.gpu.memory.at-least.16gb=true" in before["labels"]

@@ -222,8 +222,8 @@ def test_a_card_that_was_just_excluded_needs_no_restart_of_docker(node):
     assert doctor(node, running)["docker"].startswith("fail: a restart is pending")
 
 
-def test_a_driver_with_no_verdict_leaves_health_unknown(node):
-    node.set_facts("0 unsupported recovery", "2 unsupported recovery")
+def test_only_a_verdict_that_is_not_understood_leaves_health_unknown(node):
+    node.set_facts("0 recovery 99", "1 unsupported recovery", "2 recovery 99")
     assert doctor(node)["health"].startswith("skip: health unknown for GPUs 0 and 2: ")
 
 

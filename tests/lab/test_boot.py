@@ -138,3 +138,14 @@ def test_nvidias_unit_is_not_run_where_it_was_turned_off(node):
     wait_for_docker(node)
     assert node.attempt(f"test -e {CDI_SPEC}").returncode == 1
     assert node.run("systemctl is-system-running") == "running"
+
+
+def test_a_mig_manager_that_waits_for_docker_does_not_stop_the_boot(node):
+    unit = "[Service]\nType=oneshot\nExecStart=systemctl start docker\n[Install]\nWantedBy=multi-user.target\n"
+    node.write("/etc/systemd/system/nvidia-mig-manager.service", unit)
+    node.run("systemctl enable nvidia-mig-manager")
+    shipped = node.read(f"/usr/lib/systemd/system/{WAIT}")
+    node.write(f"/usr/lib/systemd/system/{WAIT}", shipped.replace("timeout 55", "timeout 3"))
+    node.reboot()
+    wait_for_docker(node)
+    assert [property_of(node, each, "Result") for each in (REFRESH, "nvidia-mig-manager")] == ["success"] * 2

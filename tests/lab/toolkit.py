@@ -72,6 +72,8 @@ def nodes_for(ids, mode):
         return {}
     known = nodes_by_id()
     accepted = {"0", "all"} if mode == "csv" else set(known)
+    # The toolkit's own README teaches short UUIDs.
+    ids = [next((uuid for uuid in known if name[:4] == "GPU-" and uuid.startswith(name)), name) for name in ids]
     if unknown := set(ids) - accepted:
         sys.exit(f"unsupported device id in {mode} mode: {', '.join(sorted(unknown))}")
     nodes = {path: numbers for path, numbers in driver.CONTROL_NODES.items() if os.path.exists(path)}

@@ -1,6 +1,7 @@
 """Health from end to end. Each `once` is a new monitor, so all of these also show that a restart forgets nothing."""
 
 import json
+import os
 
 import pytest
 
@@ -19,7 +20,16 @@ SECOND_FAILED = ["ready", "failed", "ready"]
 
 @pytest.mark.parametrize(
     ("fact", "words"),
-    [("lost", "is lost"), ("needs_reset", "needs a reset"), ("recovery 2", "reboot"), ("remap_failed", "remapping")],
+    [
+        ("lost", "is lost"),
+        ("lost_but_listed", "is lost"),
+        ("needs_reset", "needs a reset"),
+        ("recovery 2", "reboot"),
+        ("remap_failed", "remapping"),
+        ("worn_sram", "SRAM"),
+        ("prohibited", "Prohibited"),
+        ("fabric 2", "fabric"),
+    ],
 )
 def test_a_card_leaves_service_on_the_drivers_word_and_returns_on_it(watched, fact, words):
     named = f"DOCKER_RESOURCE_GPU_T4={watched.uuids[1]}"
@@ -104,7 +114,7 @@ def test_a_missing_driver_fails_no_card_and_returns_none(watched):
 def test_a_driver_that_lacks_the_verdict_fails_no_card(watched):
     watched.machine.set_facts("1 unsupported recovery", "1 unsupported remap", "2 remap_pending")
     watched.once()
-    assert (watched.states, [card.health_known for card in watched.report.cards]) == (READY, [True, False, True])
+    assert (watched.states, [card.health_known for card in watched.report.cards]) == (READY, [True] * 3)
 
 
 @pytest.mark.parametrize("damage", ["", "[]", '{"format": 1, "cards": 3}', '{"cards": {"a": {"evidence": {"b": 1}}}}'])
@@ -287,3 +297,27 @@ def test_only_the_newest_part_of_a_huge_log_is_read(watched):
     watched.once()
 
     assert watched.states == SECOND_FAILED
+
+
+def test_a_fabric_that_starts_late_at_each_boot_never_keeps_a_card_out(watched):
+    for _ in range(4):
+        watched.machine.set_facts("1 fabric 1")
+        watched.once()
+        assert watched.states == SECOND_FAILED
+        watched.machine.set_facts("1 fabric 3")
+        watched.once()
+    assert watched.states == READY
+
+
+@pytest.mark.parametrize(("version", "is_known"), [("535.54.03", False), ("535.104.05", True), ("525.85.12", True)])
+def test_no_pid_is_read_from_a_driver_whose_records_have_another_size(driver, version, is_known):
+    driver.plug(driver.cards, driver=version)
+    driver.set_facts("0 process 4242 100")
+    gpu = json.loads(driver.cli("status", "--json").stdout)["node"]["gpus"][0]
+    assert (gpu["processes"] is not None) == is_known
+
+
+def test_metrics_replace_no_pipe(driver):
+    os.mkfifo(pipe := driver.folder / "pipe")
+    result = driver.cli("monitor", "--once", "--textfile", pipe)
+    assert result.exit_code == 1 and "is not a plain file" in result.stderr and pipe.is_fifo()

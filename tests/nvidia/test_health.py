@@ -60,7 +60,7 @@ def test_other_xids_fail_nothing(number):
 
 @pytest.mark.parametrize("reading", [None, CLOSED, OLD_DRIVER, replace(WELL, recovery_action=99)])
 def test_not_knowing_neither_fails_a_card_nor_returns_one(reading):
-    assert why_unknown(reading)
+    assert bool(why_unknown(reading)) == (reading is not OLD_DRIVER)
     assert not after(see(reading)).failed
     assert after(see(WANTS_RESET), see(reading)).failed
     assert after(see(WELL, xid(62)), see(reading)).failed

@@ -221,7 +221,7 @@ def test_release_gives_a_lease_back_even_after_its_bundle(tmp_path):
 @pytest.mark.parametrize("read_only", [False, True])
 def test_the_book_counts_others_with_or_without_a_lease_and_never_its_own_container(tmp_path, read_only):
     facts = snapshot.empty()
-    facts.update(devices={card: device(card) for card in "abc"}, pools={"X": pool("abc")}, gpu_variables=["X"])
+    facts.update(cards={card: device(card) for card in "abc"}, pools={"X": pool("abc")}, gpu_variables=["X"])
     bundles = tmp_path / "bundles"
     for name, env in (("own", "X=a"), ("unleased", "X=b"), ("leased", "X=a"), ("plain", "Y=1"), ("ended", "X=a")):
         (bundles / name).mkdir(parents=True)

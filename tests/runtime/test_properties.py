@@ -26,7 +26,7 @@ def test_the_fast_json_agrees_with_the_standard_one(value):
 
 def snapshot_of_one_t4():
     facts = snapshot.empty()
-    facts.update(cuda="12.4", driver="550", devices={A: device(A)}, gpu_variables=[ANY], pools={ANY: pool([A])})
+    facts.update(cuda="12.4", driver="550", cards={A: device(A)}, gpu_variables=[ANY], pools={ANY: pool([A])})
     edits = {"deviceNodes": [{"path": "/dev/null"}], "mounts": [{"hostPath": "/", "containerPath": "/x"}]}
     facts["cdi"].update(devices={A: {"file": "f", "edits": edits}}, common={"f": {}})
     return facts

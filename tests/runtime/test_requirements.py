@@ -29,7 +29,7 @@ def test_expressions(expression, expected):
 
 def check(env, **settings):
     known = snapshot.empty()
-    known.update(cuda="12.4", driver="550.54.15", devices={"a": device("a")})
+    known.update(cuda="12.4", driver="550.54.15", cards={"a": device("a")})
     known["settings"].update(settings)
     return image_needs.check(env, ["a"], known)
 

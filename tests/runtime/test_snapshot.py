@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from swarmhook.base import paths
+from swarmhook.base import files, paths
 from swarmhook.nvidia import procfs
 from swarmhook.runtime import snapshot
 
@@ -97,3 +97,10 @@ def test_without_nvml_a_spec_is_checked_against_the_kernel_module(node):
     assert node.create(f"DOCKER_RESOURCE_GPU_T4={A}").went_to == NVIDIA_RUNTIME
     assert node.create("DOCKER_RESOURCE_GPU_L4=1").nodes == ["/dev/nvidiactl", "/dev/nvidia2", "/dev/nvidia-uvm"]
     assert "the driver did not answer" in node.read(paths.EVENTS)
+
+
+def test_a_start_that_gives_up_on_a_slow_builder_starts_no_second_one(node, monkeypatch):
+    monkeypatch.setattr(snapshot, "_BUILD_SECONDS", -1)
+    monkeypatch.setattr(snapshot, "_rebuild", lambda _root: pytest.fail("a second builder"))
+    with files.Lock(f"{node.root}{paths.SNAPSHOT}.lock", 0):
+        assert "another swarmhook process" in snapshot.load(str(node.root))["settings_error"][0]

@@ -53,7 +53,7 @@ def test_it_starts_once_its_card_is_back_and_holds_up_nobody(node, mishap):
     mend = mishap(node)
     with ThreadPoolExecutor() as pool:
         second = pool.submit(node.create_from, task(node, "second"))
-        until(lambda: any("it waits up to 15 s for a GPU" in message for message in logged(node)), second)
+        until(lambda: any("it waits up to 15 s for what it reserved" in message for message in logged(node)), second)
         if mishap is not break_the_settings:
             assert node.create("DOCKER_RESOURCE_GPU_L4=1").status == 0
         mend()

@@ -232,15 +232,12 @@ def test_the_hosts_cuda_numbers_get_a_note(machine):
     assert "CUDA_VISIBLE_DEVICES is '1', so CUDA sees no GPU" in result.stderr and "finds 1 error" in result.stderr
 
 
-def test_following_the_note_on_monitoring_reserves_nothing(machine):
+def test_an_exporter_that_asks_for_all_reserves_nothing(machine):
     source = "services: {watch: {image: nvidia/dcgm-exporter, gpus: all, environment: [A=b]}}"
-    assert "give it SWARMHOOK_UNRESERVED=allow" in convert(machine, source, "--all", 1).stderr
-    result = convert(machine, source.replace("A=b", "SWARMHOOK_UNRESERVED=allow"))
+    assert "give it 'gpus: all'" in convert(machine, source.replace("all", "1")).stderr
+    result = convert(machine, source)
     assert t4s_in(result) == [None]
-    assert set(services_in(result)["watch"]["environment"]) == {
-        "SWARMHOOK_UNRESERVED=allow",
-        "NVIDIA_VISIBLE_DEVICES=all",
-    }
+    assert set(services_in(result)["watch"]["environment"]) == {"A=b", "NVIDIA_VISIBLE_DEVICES=all"}
     assert check(machine, result.stdout) == []
 
 

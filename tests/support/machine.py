@@ -161,10 +161,10 @@ class Machine:
             entries += [f"{kind}={unit}" for unit in stored[kind].units] if is_our_count else [entry]
         return entries
 
-    def record(self, container, name, task="", env=(), state=None, labels=None, **host_config):
+    def record(self, container, name, task="", env=(), state=None, labels=None, image="", **host_config):
         """Put a container into Docker's files."""
         labels = {**({"com.docker.swarm.task.id": task} if task else {}), **(labels or {})}
-        config = {"Labels": labels, "Env": list(env)}
+        config = {"Labels": labels, "Env": list(env), "Image": image}
         record = {
             "Name": f"/{name}.{task}" if task else f"/{name}",
             "Config": config,

@@ -16,6 +16,9 @@
  *   N slow MS            it takes this long to wake          N persistence 0|1    persistence mode, 1 if not given
  *   N reserved MIB       what the driver keeps of its memory; 393 of a T4's if not given, and 2.4% of another's
  *   N lost_in_use        it was lost while CUDA used it, so the driver asks for a reboot on every card
+ *   N lost_but_listed    it still has a handle and a UUID, and every other call says that it is lost
+ *   N prohibited         its compute mode                    N fabric STATE       NVML's number; 3 is "completed"
+ *   N worn_sram          its SRAM errors passed the threshold
  *   N unsupported recovery|remap|utilisation|processes|topology
  *   * noisy              the library prints on stdout and stderr
  *   * hang               init hangs                          * hang_on_exit       the process hangs as it exits
@@ -105,6 +108,7 @@ static int number(const Device *d, const char *name, int otherwise) {
 static int health(const Device *d) {
     if (d->parent >= 0) return health(devices + d->parent);
     if (has(d, "lost") || has(d, "lost_in_use")) return LOST;
+    if (has(d, "lost_but_listed")) return LOST;
     return has(d, "needs_reset") ? NEEDS_RESET : OK;
 }
 
@@ -191,6 +195,7 @@ int nvmlSystemGetCudaDriverVersion_v2(int *out) { *out = cuda; return OK; }
 static int open_device(Device *d, Device **out) {
     read_facts();
     *out = d;
+    if (has(d, "lost_but_listed")) return OK;
     return d->refused ? NO_PERMISSION : health(d);
 }
 int nvmlDeviceGetCount_v2(unsigned *out) { *out = card_count; return OK; }
@@ -206,7 +211,9 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, Device **out) {
 /* Identity */
 
 int nvmlDeviceGetUUID(Device *d, char *out, unsigned size) { return copy(out, size, d->uuid); }
-int nvmlDeviceGetName(Device *d, char *out, unsigned size) { return copy(out, size, d->name); }
+int nvmlDeviceGetName(Device *d, char *out, unsigned size) {
+    return has(d, "lost_but_listed") ? LOST : copy(out, size, d->name);
+}
 int nvmlDeviceGetIndex(Device *d, unsigned *out) { *out = d - devices; return OK; }
 int nvmlDeviceGetMinorNumber(Device *d, unsigned *out) { *out = d->minor; return OK; }
 int nvmlDeviceGetBrand(Device *d, int *out) { *out = strstr(d->name, "GeForce") ? 5 : 2; return OK; }
@@ -301,6 +308,18 @@ int nvmlDeviceGetRemappedRows(Device *d, unsigned *corrected, unsigned *uncorrec
     *corrected = 0;
     *uncorrected = *pending + *failed;
     return uses_mig(d) ? UNSUPPORTED : outcome(d, "remap");
+}
+
+int nvmlDeviceGetComputeMode(Device *d, int *out) { *out = has(d, "prohibited") ? 2 : 0; return health(d); }
+typedef struct { char cluster[16]; int status; unsigned clique; unsigned char state; } Fabric;
+int nvmlDeviceGetGpuFabricInfo(Device *d, Fabric *out) {
+    *out = (Fabric){.state = number(d, "fabric", 0)};
+    return health(d);
+}
+typedef struct { unsigned version; unsigned long long counts[11]; unsigned exceeded; } SramErrors;
+int nvmlDeviceGetSramEccErrorStatus(Device *d, SramErrors *out) {
+    out->exceeded = has(d, "worn_sram");
+    return outcome(d, "remap");
 }
 
 /* Topology */

@@ -7,7 +7,7 @@ from swarmhook.runtime.allocator import Allocator, Holdings, demands_of
 def device(uuid, **fields):
     usual = {"index": "", "model": "Tesla T4", "parent": "", "minor": None, "memory_mib": 15360}
     usual |= {"brand": "tesla", "arch": "7.5", "slots": 1, "slot_mib": 0, "links": {}}
-    return {"uuid": uuid, **usual, "state": "ready", "reason": "", **fields}
+    return {"uuid": uuid, "delivery": "nvidia", **usual, "state": "ready", "reason": "", **fields}
 
 
 def pool(units, slot_mib=0):
@@ -15,7 +15,7 @@ def pool(units, slot_mib=0):
     for gpu, slot in map(ids.parse_unit, units):
         if slot is not None:
             slots[gpu].append(slot)
-    return {"kind": "kind", "slots": slots, "slot_mib": slot_mib, "missing": 0}
+    return {"is_of_gpus": True, "kind": "kind", "slots": slots, "slot_mib": slot_mib, "missing": 0}
 
 
 def held(*units, memory_mib=0):

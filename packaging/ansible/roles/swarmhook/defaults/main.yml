@@ -14,13 +14,15 @@ swarmhook_has_gpus: true
 
 # The node's whole set of choices, as arguments of `swarmhook configure`, one word to an item:
 #     [--share, gpu_l4=4, --exclude, 0, --device, rdma=/dev/infiniband]
+# For programs that deploy services and cannot reserve a GPU, add [--unreserved, open].
 # Every choice that is not here returns to its default, so run with --check first on nodes that were set up by hand.
 swarmhook_choices: []
 
 # The arguments of `swarmhook monitor`, one word to an item, as in [--listen, "127.0.0.1:9477"].
 swarmhook_monitor_options: []
 
-# How long a drained node's tasks may take to leave. After that the play stops, with Docker not restarted.
+# How long a node's jobs may take to end while it is paused, and then its tasks to leave once it is drained. After that
+# the play stops, with Docker not restarted.
 swarmhook_drain_seconds: 600
 
 # After a restart, how long swarm may take to see the node again, and then to run the replicas that ran before.

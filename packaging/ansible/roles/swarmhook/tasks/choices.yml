@@ -26,9 +26,9 @@
 # After the drain, configure could no longer see the tasks that this is about.
 - name: Stop at containers that would lose their GPUs
   ansible.builtin.fail:
-    msg: "On {{ inventory_hostname }}, {{ _losses | first }}. Put that option in swarmhook_choices."
+    msg: "On {{ inventory_hostname }}, {{ _losses | first }}. An option goes in swarmhook_choices."
   vars:
-    _losses: "{{ swarmhook_plan.warnings | select('search', 'add --unreserved allow') | list }}"
+    _losses: "{{ swarmhook_plan.warnings | select('search', 'would lose one at the next start; |would get no GPU once .*; ') | list }}"
   when: _losses != []
 
 - name: Show what differs

@@ -35,6 +35,43 @@
   register: swarmhook_services_before
   changed_when: false
 
+# A drain would send each job back to its beginning. A paused node gets no new one.
+- name: Look for running jobs
+  ansible.builtin.command:
+    argv: "{{ swarmhook_list_jobs }}"
+  register: swarmhook_jobs
+  changed_when: false
+
+- name: Let the running jobs end
+  when: swarmhook_jobs.stdout != '' and swarmhook_availability != 'drain'
+  block:
+    - name: Pause the node
+      ansible.builtin.command:
+        argv: [docker, node, update, --availability=pause, "{{ swarmhook_node_id }}"]
+      delegate_to: "{{ swarmhook_manager }}"
+      changed_when: true
+
+    - name: Wait for its jobs to end
+      ansible.builtin.command:
+        argv: "{{ swarmhook_list_jobs }}"
+      register: swarmhook_jobs
+      changed_when: false
+      until: swarmhook_jobs.rc == 0 and swarmhook_jobs.stdout == ''
+      retries: "{{ swarmhook_drain_seconds | int // swarmhook_poll_seconds + 1 }}"
+      delay: "{{ swarmhook_poll_seconds }}"
+  rescue:
+    - name: Give the node back, with its jobs
+      ansible.builtin.command:
+        argv: "{{ swarmhook_give_back }}"
+      delegate_to: "{{ swarmhook_manager }}"
+      changed_when: true
+
+    - name: Stop at jobs that still run
+      ansible.builtin.fail:
+        msg: >-
+          Docker on {{ inventory_hostname }} was left alone, because {{ swarmhook_jobs.stdout_lines | join(' and ') }}.
+          Raise swarmhook_drain_seconds, or drain the node yourself, which sends its jobs back into the queue.
+
 - name: Drain the node
   ansible.builtin.command:
     argv: [docker, node, update, --availability=drain, "{{ swarmhook_node_id }}"]

@@ -29,3 +29,5 @@ swarmhook_give_back: [docker, node, update, "--availability={{ swarmhook_availab
 swarmhook_list_services: [docker, service, ls, --filter=mode=replicated, "{{ swarmhook_as_json }}"]
 # As Docker shows a service that has all its replicas: "3/3", or "3/3 (max 1 per node)".
 swarmhook_all_replicas: '(\d+)/\1\b'
+
+swarmhook_list_jobs: [docker, ps, --filter=label=swarmhook.job, !unsafe "--format=the job {{.Label \"swarmhook.job\"}} still runs"]
