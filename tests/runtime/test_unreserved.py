@@ -77,12 +77,12 @@ def test_a_request_with_no_count_and_no_id_gets_no_held_card(node, env, given):
 
 
 @pytest.mark.parametrize(
-    ("driver", "name"),
+    ("device_driver", "name"),
     [("nvidia.cdi", "0"), ("cdi", "nvidia.com/gpu=gpu0"), ("cdi", "nvidia.com/gpu=left"), ("cdi", "example.com/gpu=a")],
 )
-def test_no_driver_or_cdi_name_goes_round_a_lease(node, driver, name):
+def test_no_driver_or_cdi_name_goes_round_a_lease(node, device_driver, name):
     reserve(node, "train", f"{T4S}=1")
-    flags = {"DeviceRequests": [{"Driver": driver, "DeviceIDs": [name]}]}
+    flags = {"DeviceRequests": [{"Driver": device_driver, "DeviceIDs": [name]}]}
     assert "held by train" in run(node, "other", f"{NVD}=void", linux=nodes_of([0]), host_config=flags).refusal
 
 
