@@ -27,6 +27,9 @@ OFFER = STATE + "/offer.json"
 CORDONS = STATE + "/cordons.json"
 HEALTH = STATE + "/health.json"
 USAGE = STATE + "/usage"
+JOBS = STATE + "/jobs"
+# A link for each container of a job, from its id to its run's folder, until the monitor has finished with that run.
+UNFINISHED_RUNS = JOBS + "/.unfinished"
 EVENTS = "/var/log/swarmhook/events.log"
 TRACEBACKS = "/var/log/swarmhook/tracebacks.log"
 

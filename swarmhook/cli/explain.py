@@ -1,12 +1,13 @@
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from swarmhook.base import paths
 from swarmhook.engine import client
-from swarmhook.jobs import queue
+from swarmhook.jobs import store, view
 from swarmhook.node.look import denied_containers, recent_events
 from swarmhook.node.reports import Report
 from swarmhook.swarm import relay, state
@@ -33,9 +34,11 @@ def explain(service: str, as_json: bool) -> None:
         info = api.info()
         client.require_manager(info)
         swarm = state.fetch(api)
+        if not any(each.name == service and not each.is_queued for each in swarm.services):
+            with suppress(store.NoSuchJob):
+                if explanation := _of_a_job(api, service):
+                    _show(explanation, [], as_json)
         found = find_service(swarm, service)
-        if found.is_queued and (explanation := _of_a_job(api, found.name)):
-            _show(explanation, [], as_json)
         readings = relay.read(api, swarm) if relay.find(swarm) else []
     reports = relay.fresh_reports(readings)
     if client.is_this_machine(info):
@@ -47,13 +50,13 @@ def explain(service: str, as_json: bool) -> None:
 
 def _of_a_job(api: "docker.APIClient", name: str) -> Explanation | None:
     """While a job is admitted, its tasks are explained like any others."""
-    record = queue.find(api, name).record
-    if record.is_active:
+    record = store.find(api, name).record
+    if record.active_run:
         return None
     advice = []
     if record.state == "waiting":
-        seen = queue.view(api)
-        reasons = seen.reasons()
+        seen = view.of_the_queue(api)
+        reasons = seen.reasons
         place = list(reasons).index(name) + 1 if name in reasons else 1
         advice.append(
             f"It is number {place} in the queue: {seen.standstill or reasons.get(name, 'it has just started')}"

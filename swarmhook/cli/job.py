@@ -11,10 +11,10 @@ from swarmhook.base.shapes import Json
 from swarmhook.base.words import duration, listed
 from swarmhook.engine import client
 from swarmhook.formats.times import DAY
-from swarmhook.jobs import queue
+from swarmhook.jobs import exchange, store, view
+from swarmhook.jobs.job import Job
 from swarmhook.jobs.output import Output
-from swarmhook.jobs.record import KEPT_SECONDS, Job
-from swarmhook.jobs.runs import NOT_RUN
+from swarmhook.jobs.record import KEPT_SECONDS
 
 from . import job_run, job_watch, options, output
 
@@ -37,28 +37,32 @@ job.add_command(job_run.run)
 def ls(as_json: bool) -> None:
     """List the jobs that run, then those that wait in their order, and then those that have ended."""
     with client.connect_to_manager() as api:
-        seen = queue.view(api)
-    reasons = seen.reasons()
+        seen = view.of_the_queue(api)
+        archived, unreadable = store.archived(api, seen.jobs)
+    reasons = seen.reasons
     places = {name: place for place, name in enumerate(reasons, 1)}
-    jobs = sorted(seen.jobs, key=lambda each: (each.record.has_ended, places.get(each.name, 0)))
+    jobs = sorted([*seen.jobs, *archived], key=lambda each: (each.ended, places.get(each.name, 0)))
     names = {node.id: node.name for node in seen.swarm.nodes}
-    rows = [_json(each, places.get(each.name), reasons.get(each.name) or seen.absence(each), names) for each in jobs]
+    rows = [
+        _json(each, places.get(each.name), reasons.get(each.name) or seen.doubt_about(each), names) for each in jobs
+    ]
     if as_json:
         output.show_json({"jobs": rows})
     elif jobs:
         titles = ("PLACE", "JOB", "OWNER", "PRIORITY", "AGE", "STATE", "CARDS", "")
         output.show(output.table([titles, *map(_row, jobs, rows)]))
-        if jobs[-1].record.has_ended:
+        if jobs[-1].record.end:
             output.tell(f"A job's status and log stay for {KEPT_SECONDS // DAY} days after its end, or until 'job rm'.")
     else:
         output.show(["There is no job."])
-    for problem in filter(None, [*seen.problems, seen.standstill]):
+    for problem in filter(None, [*seen.problems, *unreadable, seen.standstill]):
         output.tell(str(problem), "warning: ")
 
 
 def _json(job: Job, place: int | None, reason: str, node_names: dict[str, str]) -> Json:
     record = job.record
-    where = record.place if record.state != "waiting" else None
+    run = record.last_run if record.state != "waiting" else None
+    where = run.place if run else None
     return {
         "name": job.name,
         "owner": record.owner,
@@ -72,10 +76,10 @@ def _json(job: Job, place: int | None, reason: str, node_names: dict[str, str]) 
         "units": where.units if where else None,
         "nodes": [node_names.get(node, node) for node in where.nodes] if where else [],
         "submitted": events.timestamp(job.submitted),
-        "started": events.timestamp(record.started) if record.started else None,
-        "kept_until": events.timestamp(job.changed + KEPT_SECONDS) if record.has_ended else None,
+        "started": events.timestamp(run.started) if run and run.started else None,
+        "kept_until": events.timestamp(job.ended + KEPT_SECONDS) if record.end else None,
         "requeued": record.losses,
-        "exit_status": record.status,
+        "exit_status": record.end.status if record.end else None,
     }
 
 
@@ -83,8 +87,8 @@ def _row(job: Job, fields: Json) -> list[object]:
     record = job.record
     cards = f"{fields['units']} {fields['kind']}" if fields["kind"] else fields["wants"]
     details = [fields["reason"], record.note]
-    if record.is_active:
-        how_long = f", for {duration(time.time() - record.started)}" if record.started else ""
+    if run := record.active_run:
+        how_long = f", for {duration(time.time() - run.started)}" if run.started else ""
         details = [f"on {listed(fields['nodes'])}{how_long}", fields["reason"]]
     age = duration(max(time.time() - job.submitted, 0))
     said = "; ".join(filter(None, details))
@@ -93,17 +97,19 @@ def _row(job: Job, fields: Json) -> list[object]:
 
 @job.command(short_help="Print a job's output.")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job has ended.")
+@click.option("-n", "--tail", metavar="N", type=click.IntRange(0), help="Only the last N lines of the last run.")
 @click.argument("name", metavar="JOB")
-def logs(name: str, follow: bool) -> None:
+def logs(name: str, follow: bool, tail: int | None) -> None:
     """Print the output of each run of JOB. With several nodes, each line begins with its rank."""
+    copier = Output(output.tell, last_lines=tail)
     if follow:
-        job_watch.until_it_ends(name, Output())
-        return
-    with client.connect_to_manager() as api:
-        errors = Output().finish(api, queue.find(api, name))
-    for error in errors:
-        output.tell(f"a part of the log cannot be read: {error}", "error: ")
-    sys.exit(1 if errors else 0)
+        job_watch.until_it_ends(name, copier)
+    else:
+        with client.connect_to_manager() as api:
+            copier.copy(api, store.find(api, name), follow=False)
+        for problem in copier.problems:
+            output.tell(str(problem), "error: ")
+    sys.exit(1 if copier.problems else 0)
 
 
 @job.command(short_help="Wait until jobs have ended.")
@@ -112,11 +118,10 @@ def wait(names: tuple[str, ...]) -> None:
     """Wait for each JOB and print its exit status. Exits with the first status that is not 0."""
     with client.connect_to_manager() as api:
         for name in names:
-            queue.find(api, name)
+            store.find(api, name)
     statuses = []
     for name in names:
-        status = job_watch.until_it_ends(name).status
-        statuses.append(NOT_RUN if status is None else status)
+        statuses.append(job_watch.until_it_ends(name).status)
         output.show([str(statuses[-1])])
     sys.exit(next(filter(None, statuses), 0))
 
@@ -127,20 +132,32 @@ def cancel(names: tuple[str, ...]) -> None:
     """Cancel each JOB. One that runs is signalled, and killed after its grace period. Its log stays."""
 
     def act(api: "docker.APIClient", name: str) -> None:
-        if not queue.cancel(api, name):
+        if not store.cancel(api, name):
             output.tell(f"{name} had already ended")
 
-    _for_each(names, act)
+    sys.exit(_for_each(names, act))
 
 
 @job.command(short_help="Remove jobs that have ended.")
 @_names
 def rm(names: tuple[str, ...]) -> None:
     """Remove each JOB, with its status and its log."""
-    _for_each(names, queue.remove)
+    removed = []
+
+    def act(api: "docker.APIClient", name: str) -> None:
+        found = store.find(api, name)
+        store.remove(api, found)
+        removed.append(found)
+
+    status = _for_each(names, act)
+    with client.connect_to_manager() as api:
+        for problem in exchange.remove_output(api, removed):
+            output.tell(str(problem), "warning: ")
+    sys.exit(status)
 
 
-def _for_each(names: tuple[str, ...], act: Callable[["docker.APIClient", str], None]) -> None:
+def _for_each(names: tuple[str, ...], act: Callable[["docker.APIClient", str], None]) -> int:
+    """Returns the exit status."""
     has_failed = False
     with client.connect_to_manager() as api:
         for name in names:
@@ -150,4 +167,4 @@ def _for_each(names: tuple[str, ...], act: Callable[["docker.APIClient", str], N
             except SwarmhookError as error:
                 output.tell(str(error), "error: ")
                 has_failed = True
-    sys.exit(1 if has_failed else 0)
+    return 1 if has_failed else 0

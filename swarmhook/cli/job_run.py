@@ -2,6 +2,7 @@ import getpass
 import re
 import secrets
 import sys
+from dataclasses import replace
 from typing import Any, get_args
 
 import click
@@ -11,9 +12,10 @@ from swarmhook.base.errors import SwarmhookError
 from swarmhook.base.words import quoted
 from swarmhook.engine import client
 from swarmhook.formats import sizes, times
-from swarmhook.jobs import container, queue
+from swarmhook.jobs import container, feasibility, image, service, store, view
 from swarmhook.jobs.output import Output
 from swarmhook.jobs.record import Need, Priority, Record
+from swarmhook.runtime.spec import environment_of
 from swarmhook.swarm import constraints
 from swarmhook.swarm.services import NAME_PREFIX
 
@@ -93,6 +95,9 @@ def run(
         raise click.UsageError("a low job can be stopped at any time and run again, so it cannot have --no-requeue")
     if nodes > 1 and given.network not in (None, "host"):
         raise click.UsageError("the ranks of a job with --nodes use their nodes' own network, so leave --network out")
+    if nodes > 1:
+        # Ranks need no overlay network then, and reach each other at the full speed of their nodes.
+        given = replace(given, network=service.HOST_NETWORK)
     if time == 0:
         raise click.BadParameter("a job needs more time than none", param_hint="--time")
     others = {**dict(map(_reservation, reserve)), **given.measures}
@@ -116,28 +121,35 @@ def _reservation(text: str) -> tuple[str, int]:
 
 def _submit(name: str, record: Record, given: container.Options) -> None:
     template = container.template(given)
+    variables = environment_of(template["ContainerSpec"]["Env"])
     with client.connect_to_manager() as api:
-        seen = queue.view(api)
-        queue.refuse_if_hopeless(record.need, seen)
-        login = container.login_for(api, given.image)
-        template["ContainerSpec"]["Image"] = container.pinned(api, given.image, login)
-        queue.submit(api, name, record, template, login)
+        seen = view.of_the_nodes(api)
+        login = image.login_for(api, given.image)
+        resolved = image.resolve(api, given.image, login)
+        template["ContainerSpec"]["Image"] = resolved.reference
+        need = replace(record.need, architectures=resolved.architectures)
+        if given.network == service.HOST_NETWORK and (port := ids.whole_number(variables.get("MASTER_PORT", ""))):
+            need = replace(need, ports=(f"{port}/tcp",))
+        if never := feasibility.why_never(need, seen.capacities):
+            raise SwarmhookError(f"the job was not submitted, because {never.message}", never.fix)
+        own_variables = tuple(variable for variable in service.VARIABLES if variable in variables)
+        record = replace(record, need=need, own_variables=own_variables)
+        store.submit(api, service.new(name, record, template), login)
     if seen.standstill:
         output.tell(str(seen.standstill), "warning: ")
 
 
-def _attach(name: str) -> int | None:
+def _attach(name: str) -> int:
     """Returns its exit status. A second Ctrl-C, or a lost terminal, leaves the job to itself."""
-    copier = Output()
+    copier = Output(output.tell, is_new=True)
     try:
         return job_watch.until_it_ends(name, copier).status
     except KeyboardInterrupt:
         try:
             with client.connect_to_manager() as api:
-                queue.cancel(api, name)
+                store.cancel(api, name)
         except SwarmhookError as error:
-            raise SwarmhookError(
-                f"the job {name} was not cancelled: {error.problem.message}", error.problem.fix
-            ) from None
+            message = f"the job {name} was not cancelled: {error.problem.message}"
+            raise SwarmhookError(message, error.problem.fix) from None
         output.tell(f"Cancelled the job {name}, and waiting for it to stop.")
         return job_watch.until_it_ends(name, copier).status

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 from swarmhook.base.errors import SwarmhookError
 from swarmhook.engine import client
-from swarmhook.jobs import queue
+from swarmhook.jobs import store, view
+from swarmhook.jobs.job import Job
 from swarmhook.jobs.output import Output
-from swarmhook.jobs.record import Job, Record
+from swarmhook.jobs.record import End
 
 from . import output
 
@@ -19,19 +20,21 @@ _RETRY_SECONDS = 2
 # The reason takes every node's report. A job that can start at once needs none.
 _FIRST_REASON_SECONDS = 2
 _REASON_SECONDS = 20
+# A job that was stopped may turn out to have finished first, so its nodes get this long to say so.
+_LAST_WORD_SECONDS = 10
 
 
-def until_it_ends(name: str, copier: Output | None = None) -> Record:
+def until_it_ends(name: str, copier: Output | None = None) -> End:
     """Once it has found the job, it outlasts a manager that is away."""
     watch = _Watch(name, copier)
     while True:
         try:
             with client.connect_to_manager() as api:
-                while not (record := watch.look(api)):
+                while not (end := watch.look(api)):
                     time.sleep(_LOOK_SECONDS)
-                return record
+                return end
         except SwarmhookError as error:
-            if isinstance(error, queue.NoSuchJob) or not watch.has_found_it:
+            if isinstance(error, store.NoSuchJob) or not watch.has_found_it:
                 raise
             watch.say(f"Waiting for the manager: {error.problem.message}.")
             time.sleep(_RETRY_SECONDS)
@@ -44,41 +47,55 @@ class _Watch:
         self._copier = copier
         self._said = ""
         self._next_reason = time.monotonic() + _FIRST_REASON_SECONDS
+        self._stopped: float | None = None
 
     def say(self, news: str) -> None:
         if news != self._said:
             output.tell(news)
         self._said = news
 
-    def look(self, api: "docker.APIClient") -> Record | None:
-        """Its record, once it has ended and its containers have too."""
-        job = queue.find(api, self._name)
+    def look(self, api: "docker.APIClient") -> End | None:
+        """Its end, once its containers have ended too."""
+        job = store.find(api, self._name)
         self.has_found_it = True
-        record = job.record
-        is_over = record.has_ended and not job.is_stopping
+        is_over = self._is_over(job)
         if self._copier:
-            ended = [task for task in job.tasks if task.has_ended]
-            for error in self._copier.finish(api, job, None if is_over else ended):
-                output.tell(f"a part of the log cannot be read: {error}", "warning: ")
-            self._copier.follow(job)
+            self._copier.copy(api, job, follow=not is_over)
         if not is_over:
             self._tell_progress(api, job)
-        elif record.note:
-            self.say(f"The job {job.name} has ended: {record.note}.")
-        return record if is_over else None
+            return None
+        for problem in self._copier.problems if self._copier else ():
+            output.tell(str(problem), "error: ")
+        if job.record.note:
+            self.say(f"The job {job.name} has ended: {job.record.note}.")
+        return job.record.end
+
+    def _is_over(self, job: Job) -> bool:
+        run = job.record.last_run
+        if not job.record.end or job.is_stopping:
+            return False
+        self._stopped = self._stopped or time.monotonic()
+        return not run or run.is_settled or not job.service or time.monotonic() - self._stopped > _LAST_WORD_SECONDS
 
     def _tell_progress(self, api: "docker.APIClient", job: Job) -> None:
-        record = job.record
-        if record.state == "waiting" and time.monotonic() > self._next_reason:
-            reasons = queue.view(api).reasons()
-            self._next_reason = time.monotonic() + _REASON_SECONDS
+        record, run = job.record, job.record.active_run
+        is_time_for_a_reason = time.monotonic() > self._next_reason
+        if record.state == "waiting" and is_time_for_a_reason:
+            reasons = self._view(api).reasons
             if job.name in reasons:
                 again = f" It went back there because {record.note}." if record.note else ""
                 place = list(reasons).index(job.name) + 1
                 self.say(f"The job {job.name} is number {place} in the queue: {reasons[job.name]}.{again}")
-        elif record.state == "starting" and time.time() - record.admitted > _FIRST_REASON_SECONDS:
-            self.say(f"The job {job.name} has its cards, and waits for its image to be pulled and started.")
-        elif record.state == "running":
-            self._next_reason = 0
+        elif run and any(task.has_ended for task in job.tasks_of(run)):
+            if is_time_for_a_reason and (doubt := self._view(api).doubt_about(job)):
+                self.say(f"The job {job.name} has stopped, but {doubt}.")
+        elif run and run.started:
+            self._next_reason = time.monotonic() + _FIRST_REASON_SECONDS
             if self._said or not self._copier:
                 self.say(f"The job {job.name} is running.")
+        elif run and time.time() - run.admitted > _FIRST_REASON_SECONDS:
+            self.say(f"The job {job.name} has its cards, and waits for its image to be pulled and started.")
+
+    def _view(self, api: "docker.APIClient") -> view.View:
+        self._next_reason = time.monotonic() + _REASON_SECONDS
+        return view.of_the_queue(api)

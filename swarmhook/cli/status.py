@@ -6,6 +6,7 @@ from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.doctor import cluster
 from swarmhook.engine import client
 from swarmhook.formats.times import parse_duration
+from swarmhook.jobs import heartbeat
 from swarmhook.node import reports
 from swarmhook.node.look import look
 from swarmhook.node.reports import Report
@@ -49,10 +50,17 @@ def status(all_nodes: bool, idle: float | None, root: str, as_json: bool) -> Non
         output.show_json(status_json.of_this_node(heard[0], swarm, denied, error))
     else:
         lines = status_table.all_nodes(readings) if all_nodes else status_table.this_node(heard[0])
-        output.show(lines + (status_table.swarm(swarm, denied, by_node=not all_nodes) if swarm else []))
+        if swarm:
+            lines += status_table.swarm(swarm, denied, by_node=not all_nodes) + _about_the_heartbeat(root)
+        output.show(lines)
     if error:
         output.tell(str(error), "error: ")
         sys.exit(1)
+
+
+def _about_the_heartbeat(root: str) -> list[str]:
+    with client.connect(root) as api:
+        return ["", *output.hanging("", heartbeat.NOTICE)] if heartbeat.is_lengthened(api.info()) else []
 
 
 def _ask_swarm(root: str) -> tuple[Swarm | None, list[Report], Problem | None]:
@@ -62,6 +70,6 @@ def _ask_swarm(root: str) -> tuple[Swarm | None, list[Report], Problem | None]:
             if not client.is_manager(api.info()):
                 return None, [], None
             swarm = state.fetch(api)
-            return swarm, relay.reports_at_hand(api, swarm), None
+            return swarm, list(relay.fresh_reports(relay.read(api, swarm)).values()), None
     except SwarmhookError as error:
         return None, [], error.problem

@@ -1,23 +1,32 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import click
 
+from swarmhook.base import paths
 from swarmhook.base.errors import Problem
 from swarmhook.base.words import listed, nodes_by_message
 from swarmhook.engine import client
-from swarmhook.swarm import placeholders, relay
+from swarmhook.jobs import heartbeat, store
+from swarmhook.jobs.job import jobs_in
+from swarmhook.swarm import placeholders, relay, state
 from swarmhook.swarm import sync as swarm_sync
 
 from . import output
+
+if TYPE_CHECKING:
+    import docker
+
+_MOST_NAMES = 20
 
 
 @click.command(short_help="Keep swarm from counting GPUs that are out of service.")
 @click.option(
     "--image", metavar="NAME", help="Use this image, and remember it. It needs a shell. The default is busybox."
 )
-@click.option("--remove", is_flag=True, help="Remove the relay and every placeholder.")
+@click.option("--remove", is_flag=True, help="Remove the relay, every placeholder and the ended jobs.")
 def sync(image: str | None, remove: bool) -> None:
     """Make the relay and the placeholders match the nodes' reports. Needs a manager.
 
@@ -32,7 +41,8 @@ def sync(image: str | None, remove: bool) -> None:
         raise click.BadParameter("the name is empty", param_hint="--image")
     with client.connect_to_manager() as api:
         if remove:
-            output.show(_removal_lines(swarm_sync.remove_all(api)))
+            about_jobs = list(_remove_jobs(api))
+            output.show([*_removal_lines(swarm_sync.remove_all(api)), *about_jobs])
             return
         outcome = swarm_sync.run(api, image, relay.START_SECONDS)
     output.show(_lines(outcome))
@@ -43,9 +53,28 @@ def sync(image: str | None, remove: bool) -> None:
     sys.exit(1 if outcome.problems else 0)
 
 
+def _remove_jobs(api: "docker.APIClient") -> Iterator[str]:
+    """Only those that have ended. The others are someone's work."""
+    jobs = jobs_in(state.fetch(api))[0]
+    ended = [job for job in (*jobs, *store.archived(api, jobs)[0]) if job.record.end]
+    for job in ended:
+        store.remove(api, job)
+    if ended:
+        names = listed([job.name for job in ended], _MOST_NAMES)
+        yield from output.hanging("", f"Removed the ended jobs {names}. Their output stays in {paths.JOBS}.")
+    if live := [job.name for job in jobs if not job.record.end]:
+        yield from output.hanging(
+            "",
+            f"The jobs {listed(live, _MOST_NAMES)} have not ended, and stay as services. "
+            "To remove them, cancel them with 'swarmhook job cancel' and run this again.",
+        )
+    if change := heartbeat.adjust(api, api.info(), is_queue_in_use=False):
+        yield f"{change.capitalize()}."
+
+
 def _removal_lines(names: list[str]) -> Iterator[str]:
     if not names:
-        yield "There was nothing to remove."
+        yield "There was no relay or placeholder to remove."
         return
     yield from output.hanging("", f"Removed {listed(names)}.")
     yield from output.hanging("", "If the leading manager runs swarmhook-monitor, stop it, or it puts them back.")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from swarmhook.base import ids, paths, programs
 from swarmhook.base.shapes import RuntimeSettings
-from swarmhook.runtime import device_nodes, toolkit, wrapper
+from swarmhook.runtime import device_nodes, job_runs, toolkit, wrapper
 
 _TEMPLATES = {paths.RUNTIME_FRONT: "runtime_front.sh", paths.HOOK_FRONT: "hook_front.sh"}
 _UUID_VALUES = ("=GPU-", "=MIG-")
@@ -56,6 +56,8 @@ def render(path: str, settings: RuntimeSettings, runc: str, python: str = "", la
         "RESERVING_MENTIONS": "|".join(f"*{shlex.quote(mention)}*" for mention in _reserving_mentions(settings)),
         "RESERVATION": shlex.quote(_reservation_pattern(settings)),
         "TRUSTING_CONFIG_HOME": paths.TRUSTING_CONFIG_HOME,
+        "UNFINISHED_RUNS": paths.UNFINISHED_RUNS,
+        "SIGNALS_FILE": job_runs.SIGNALS_FILE,
         "STANDARD_PATH": ":".join(programs.STANDARD_FOLDERS),
         "CREATING_VERBS": "|".join(wrapper.CREATING_VERBS),
         "BUNDLE_FLAGS": _patterns(wrapper.BUNDLE_FLAGS),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from swarmhook.base import ids
 from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.labels import JOB_LABEL
 from swarmhook.base.words import listed
 from swarmhook.engine import client, containers, resources
 from swarmhook.engine.client import dig
@@ -16,7 +17,6 @@ from swarmhook.node.settings import Settings
 from swarmhook.node.survey import Survey
 from swarmhook.nvidia.gpus import Inventory
 from swarmhook.runtime import spec, task_store, toolkit
-from swarmhook.runtime.docker_records import JOB_LABEL
 from swarmhook.swarm import constraints, state
 
 from . import counts

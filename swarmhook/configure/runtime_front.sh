@@ -14,7 +14,7 @@ refuse() {
     exit 1
 }
 
-verb='' bundle=. log='' value_of=''
+verb='' bundle=. log='' value_of='' container='' signal=''
 for argument do
     case $value_of in
         '') ;;
@@ -31,10 +31,16 @@ for argument do
         @VALUE_FLAGS@) value_of=other ;;
         @INFO_FLAGS@) verb=''; break ;;
         -*) ;;
-        @CREATING_VERBS@) verb=${verb:-$argument} ;;
-        *) [ -n "$verb" ] || break ;;
+        @CREATING_VERBS@|kill) verb=${verb:-$argument} ;;
+        *) [ -n "$verb" ] || break; container=${container:-$argument} signal=$argument ;;
     esac
 done
+
+# A job that is told to stop may still end with status 0, so each signal to one is noted.
+if [ "$verb" = kill ]; then
+    verb='' run=$SWARMHOOK_ROOT@UNFINISHED_RUNS@/${container:-none}
+    [ ! -d "$run" ] || echo "$signal" 2>/dev/null >>"$run/@SIGNALS_FILE@"
+fi
 
 [ -x "$runc" ] || runc=$(PATH=$PATH:@STANDARD_PATH@ command -v runc) || refuse "runc is gone; reinstall it"
 [ ! "$runc" -ef "$0" ] || refuse "runc is a link to swarmhook; reinstall runc"

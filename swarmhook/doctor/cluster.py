@@ -12,7 +12,7 @@ from swarmhook.swarm.relay import Reading
 from swarmhook.swarm.state import Node, Swarm
 
 from . import occupancy
-from .facts import Facts, ok
+from .facts import Facts, ok, warn
 
 _LEVELS = ["fail", "warn", "skip", "ok"]  # the gravest first
 # A report's cards are newer than its findings, so these checks are made again from the cards.
@@ -24,14 +24,23 @@ def engine(facts: Facts) -> Iterator[Problem]:
     if client.is_manager(info):
         with facts.docker() as api:
             swarm = state.fetch(api)
-            reports = relay.reports_at_hand(api, swarm)
+            readings = relay.read(api, swarm) if relay.find(swarm) else []
+        reports = relay.fresh_reports(readings).values()
         yield from _dangers(swarm)
+        yield from _silent_nodes(readings)
         yield from _denials(swarm, [*reports, Report(denied=denied_containers(facts.root))])
     yield ok(f"Docker {info.get('ServerVersion')}")
 
 
 def _dangers(swarm: Swarm) -> list[Problem]:
     return [danger.problem.marked("warn", check="engine") for danger in bookkeeping.find(swarm)]
+
+
+def _silent_nodes(readings: list[Reading]) -> Iterator[Problem]:
+    """A node that a person has closed, or whose monitor is off, is as its owner wants it."""
+    for each in readings:
+        if each.problem and each.condition != "no-monitor" and each.node.gpu_kinds and not each.node.closed_as:
+            yield warn(f"{each.node.name} is not heard, and so gets no job: {each.problem.message}", each.problem.fix)
 
 
 def _denials(swarm: Swarm, reports: list[Report]) -> list[Problem]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from swarmhook.base import fastjson, files, ids, limits
 from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.labels import ROLE_LABEL, TASK_LABEL
 from swarmhook.base.shapes import Json
 from swarmhook.formats import times
 from swarmhook.runtime import docker_records
@@ -22,7 +23,7 @@ _USUAL_DATA_ROOT = "/var/lib/docker"
 # Longer than a create waits for a card, and than swarm's usual delay before it restarts a task.
 _ABOUT_TO_START_SECONDS = 60
 # What Docker records for a container that it finds dead after a crash, with the time at which it found it.
-_FOUND_DEAD = 255
+FOUND_DEAD = 255
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class Container:
     is_live: bool = True  # it runs, or is about to
     started: float | None = None  # of its latest run
     finished: float | None = None
+    is_running: bool = False
+    exit_code: int = 0
+    was_signalled: bool = False  # through Docker's API, which leaves out a stop of Docker itself
+    has_own_stop_signal: bool = False
+    has_json_log: bool = False
 
     @property
     def variables(self) -> list[str]:
@@ -46,7 +52,7 @@ class Container:
     @property
     def task(self) -> str:
         """Swarm's id for it, or nothing for a container that swarm did not start."""
-        return self.labels.get(docker_records.TASK_LABEL, "")
+        return self.labels.get(TASK_LABEL, "")
 
     @property
     def service(self) -> str:
@@ -59,7 +65,7 @@ class Container:
     @property
     def role(self) -> str:
         """Empty unless it is one of swarmhook's own."""
-        return self.labels.get(docker_records.ROLE_LABEL, "")
+        return self.labels.get(ROLE_LABEL, "")
 
     @property
     def short_name(self) -> str:
@@ -99,7 +105,7 @@ def on_disk(data_folder: str, container_id: str) -> Container | None:
         return None
     state, config = view(record, "State"), view(record, "Config")
     started, finished = (_moment(state.get(key)) for key in ("StartedAt", "FinishedAt"))
-    has_finished = started and finished and finished >= started and state.get("ExitCode") != _FOUND_DEAD
+    has_finished = started and finished and finished >= started and state.get("ExitCode") != FOUND_DEAD
     is_new = False
     with suppress(OSError):
         is_new = time.time() - os.stat(folder).st_mtime < _ABOUT_TO_START_SECONDS
@@ -113,6 +119,11 @@ def on_disk(data_folder: str, container_id: str) -> Container | None:
         is_live=bool(state.get("Running")) or (is_new and not started and not state.get("ExitCode")),
         started=started,
         finished=finished if has_finished else None,
+        is_running=bool(state.get("Running")),
+        exit_code=state.get("ExitCode") or 0,
+        was_signalled=bool(record.get("HasBeenManuallyStopped")),
+        has_own_stop_signal=bool(config.get("StopSignal")),
+        has_json_log=bool(record.get("LogPath")),
     )
 
 

@@ -2,21 +2,17 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from swarmhook.base import ids, limits
 from swarmhook.base.errors import SwarmhookError
 from swarmhook.base.words import quoted
-from swarmhook.engine import client
 from swarmhook.formats import text
 from swarmhook.swarm.state import Json
 
-if TYPE_CHECKING:
-    import docker
-
 _SHARED_MEMORY = "/dev/shm"
+# InfiniBand cannot register memory under containerd's usual limit.
+_MEMLOCK = "memlock=-1"
 _VOLUME_NAME = re.compile(r"[A-Za-z0-9][\w.-]+", re.ASCII)
 _ULIMIT = re.compile(r"([a-z]+)=(-?[0-9]{1,18})(?::(-?[0-9]{1,18}))?")
 
@@ -64,7 +60,7 @@ def template(options: Options) -> Json:
         "User": options.user,
         "Mounts": mounts,
         "CapabilityAdd": options.cap_add,
-        "Ulimits": [_ulimit(each) for each in options.ulimit],
+        "Ulimits": list({limit["Name"]: limit for limit in map(_ulimit, (_MEMLOCK, *options.ulimit))}.values()),
         "Init": options.init or None,
         "StopGracePeriod": options.stop_timeout * 10**9,
     }
@@ -80,7 +76,7 @@ def _literal(value: str) -> str:
 def _environment(options: Options) -> list[str]:
     """A name alone takes its value from this shell, and is left out if it has none."""
     lines = [line.lstrip() for path in options.env_file for line in text.read(path, limits.CONFIG).splitlines()]
-    variables = {}
+    variables = {"PYTHONUNBUFFERED": "1"}  # or a job that is stopped takes its last lines with it
     for entry in (*(line for line in lines if line and not line.startswith("#")), *options.env):
         name, equals, value = entry.partition("=")
         if not name.strip() or name.startswith(ids.VARIABLE_PREFIX):
@@ -110,28 +106,3 @@ def _ulimit(given: str) -> Json:
     if not (found := _ULIMIT.fullmatch(given)):
         raise SwarmhookError(f"--ulimit {quoted(given)} is not a limit", "write NAME=SOFT[:HARD], as in memlock=-1")
     return {"Name": found[1], "Soft": int(found[2]), "Hard": int(found[3] or found[2])}
-
-
-def login_for(api: "docker.APIClient", image: str) -> bytes | None:
-    """This user's login to the image's registry, which swarm keeps and hands to the job's nodes."""
-    import docker.auth
-
-    try:
-        login: bytes | None = docker.auth.get_config_header(api, docker.auth.resolve_repository_name(image)[0])
-    except docker.errors.DockerException as error:
-        raise SwarmhookError(f"cannot get a login for {quoted(image)}: {error}", "check 'docker login'") from error
-    return login
-
-
-def pinned(api: "docker.APIClient", image: str, login: bytes | None) -> str:
-    """With its digest, if its registry tells that, so that a later push changes no job that is waiting."""
-    import requests
-
-    if "@" in image:
-        return image
-    with suppress(requests.RequestException):
-        url = client.url_of(api, f"/distribution/{image}/json")
-        response = api.get(url, headers={"X-Registry-Auth": login}, timeout=client.TIMEOUT_SECONDS)
-        if response.ok:
-            return f"{image}@{response.json()['Descriptor']['digest']}"
-    return image

@@ -1,20 +1,19 @@
-"""What is known of a job. All of it is in one label of the job's service, so each change is one atomic update."""
+"""What is known of a job. While the job lives, all of it is one label of its service, so each change is one update."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.base.words import counted, gigabytes, listed
-from swarmhook.engine.client import dig
-from swarmhook.formats import store, times
-from swarmhook.runtime.docker_records import JOB_LABEL
-from swarmhook.swarm.state import MEASURES, Service, Swarm, Task
+from swarmhook.formats import times
+from swarmhook.swarm.state import MEASURES
 
-RUN_LABEL = "swarmhook.job.run"
 KEPT_SECONDS = 14 * times.DAY
+# The first is docker run's, the second that of timeout, and the third a shell's for Ctrl-C.
+NOT_RUN, TIMED_OUT, CANCELLED = 125, 124, 130
 
 Priority = Literal["high", "normal", "low"]
-State = Literal["waiting", "starting", "running", "done", "failed", "cancelled", "timed-out"]
+FinalState = Literal["done", "failed", "cancelled", "timed-out"]
+State = Literal["waiting", "starting", "running", FinalState]
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,9 @@ class Need:
     nodes: int = 1
     others: tuple[tuple[str, int], ...] = ()  # further kinds, memory and processors, as swarm names them
     constraints: tuple[str, ...] = ()
+    architectures: tuple[str, ...] = ()  # those that its image is for, if its registry told them
+    ports: tuple[str, ...] = ()  # of the node, as in "8888/tcp"
+    excluded_nodes: tuple[str, ...] = ()  # the ids of those that lack a path which it mounts
 
     def __str__(self) -> str:
         text = f"{self.gpus} {' or '.join(self.kinds)}" if self.kinds else counted(self.gpus, "GPU")
@@ -46,81 +48,89 @@ class Place:
 
 
 @dataclass(frozen=True)
+class RunEnd:
+    time: float
+    note: str  # why it ended
+    # The sizes of stdout and stderr on each node where it began. It is None until every node has had its last word.
+    output_bytes: dict[str, list[int]] | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One admission of a job."""
+
+    number: int
+    place: Place
+    admitted: float
+    port: int = 0  # where its ranks meet
+    started: float = 0  # when all its ranks were seen to run
+    end: RunEnd | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing more is to be learnt of it."""
+        return self.end is not None and self.end.output_bytes is not None
+
+    @property
+    def never_began(self) -> bool:
+        return self.end is not None and self.end.output_bytes == {} and not self.started
+
+
+@dataclass(frozen=True)
+class End:
+    state: FinalState
+    status: int
+    time: float
+    note: str = ""
+
+
+@dataclass(frozen=True)
 class Record:
-    """Its times are by the leader's clock."""
+    """Its times are by the leader's clock. Its state follows from its runs and its end."""
 
     owner: str
     need: Need
     priority: Priority = "normal"
     seconds: float = 0  # its time limit, if it has one
     may_requeue: bool = True
-    state: State = "waiting"
+    own_variables: tuple[str, ...] = ()  # those that the queue would set, and that its owner has set instead
     passed: int = 0  # how many later jobs have started on cards that it needs
     losses: int = 0  # how often the cluster has cost it a run
     avoid: tuple[str, ...] = ()  # the nodes on which that happened
-    run: int = 0  # counts its admissions
-    place: Place | None = None
-    port: int = 0  # where its ranks meet
-    admitted: float = 0
-    started: float = 0  # when all its ranks were seen to run
-    status: int | None = None  # its exit status, once it has ended
-    note: str = ""  # why its last run ended
+    failed_pulls: int = 0
+    not_before: float = 0  # when its image may be tried again
+    runs: tuple[Run, ...] = ()  # of those that never began, only the last is kept
+    end: End | None = None
 
     @property
-    def is_active(self) -> bool:
-        return self.state in ("starting", "running")
+    def last_run(self) -> Run | None:
+        return self.runs[-1] if self.runs else None
 
     @property
-    def has_ended(self) -> bool:
-        return self.state != "waiting" and not self.is_active
-
-
-FORMAT = store.Format(Record, fix="remove it with 'docker service rm', and submit it again")
-
-
-@dataclass
-class Job:
-    service: Service
-    record: Record
-    tasks: list[Task]  # of every run, the oldest first
-    is_stopping: bool = False  # it is no longer admitted, and a node that answers still has a container of it
+    def active_run(self) -> Run | None:
+        return self.runs[-1] if self.runs and not self.runs[-1].end else None
 
     @property
-    def name(self) -> str:
-        return self.service.name
+    def state(self) -> State:
+        if self.end:
+            return self.end.state
+        if run := self.active_run:
+            return "running" if run.started else "starting"
+        return "waiting"
 
     @property
-    def submitted(self) -> float:
-        return times.parse_date(str(self.service.raw.get("CreatedAt"))) or 0
+    def note(self) -> str:
+        """Why it ended, or why it went back into the queue."""
+        if self.end:
+            return self.end.note
+        return self.runs[-1].end.note if self.runs and self.runs[-1].end else ""
 
-    @property
-    def changed(self) -> float:
-        return times.parse_date(str(self.service.raw.get("UpdatedAt"))) or 0
+    def with_run(self, run: Run) -> "Record":
+        """With this in the place of the run that has its number."""
+        return replace(self, runs=tuple(run if each.number == run.number else each for each in self.runs))
 
-    @property
-    def ranks(self) -> list[Task]:
-        """The tasks of its latest run."""
-        return [task for task in self.tasks if run_of(task) == str(self.record.run)]
+    def requeued(self, note: str, now: float) -> "Record":
+        return self.with_run(replace(run, end=RunEnd(now, note))) if (run := self.active_run) else self
 
-
-def run_of(task: Task) -> str:
-    """Empty for the task that stands in a stopped job's place, and can never be placed."""
-    return dig(task.raw, "Spec", "ContainerSpec", "Labels", RUN_LABEL) or ""
-
-
-def jobs_in(swarm: Swarm) -> tuple[list[Job], list[Problem]]:
-    """The oldest first, and what is wrong with those that cannot be read."""
-    jobs: dict[str, Job] = {}
-    problems = []
-    for service in swarm.services:
-        if label := service.label(JOB_LABEL):
-            try:
-                jobs[service.id] = Job(service, FORMAT.decode(label.encode(), f"the job {service.name}"), [])
-            except SwarmhookError as error:
-                problems.append(error.problem)
-    answering = {node.id for node in swarm.nodes if node.state == "ready"}
-    for task in sorted((task for task in swarm.tasks if task.service.id in jobs), key=lambda task: task.created):
-        job = jobs[task.service.id]
-        job.tasks.append(task)
-        job.is_stopping |= not job.record.is_active and task.is_holding and task.node_id in answering
-    return sorted(jobs.values(), key=lambda job: (job.submitted, job.name)), problems
+    def ended(self, state: FinalState, status: int, note: str, now: float) -> "Record":
+        return replace(self.requeued(note, now), end=End(state, status, now, note))

@@ -2,12 +2,15 @@
 
 import json
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from swarmhook.base.errors import Problem
 from swarmhook.engine import client
-from swarmhook.jobs import queue
+from swarmhook.jobs import heartbeat, queue
+from swarmhook.node import network
 from swarmhook.swarm import relay, state, sync
 
 from .figures import Waiting
@@ -23,6 +26,8 @@ class Leader:
         self._log = log
         self._counts_waiting = counts_waiting
         self._memory = sync.Memory()
+        self._queue_memory = queue.Memory()
+        self.interface = ""  # the one with this node's address in the swarm, which each pass learns on the way
         self._on_news: Callable[[], None] | None = None
         self._followers: relay.Followers | None = None
         self._events: threading.Thread | None = None
@@ -38,31 +43,39 @@ class Leader:
         # The report already says when Docker is stopped.
         with suppress(client.NotRunning), client.connect(self._root, local=True) as api:
             info = api.info()
+            self.interface = network.interface_with(client.dig(info, "Swarm", "NodeAddr") or "")
             if client.is_leader(api, info):
-                swarm = self._lead(api)
+                swarm = self._lead(api, info)
                 return Waiting.of(swarm) if self._counts_waiting else None
             self._step_down()
             if self._counts_waiting and client.is_manager(info):
                 return Waiting.of(state.fetch(api))
         return None
 
-    def _lead(self, api: "docker.APIClient") -> state.Swarm:
+    def _lead(self, api: "docker.APIClient", info: client.Info) -> state.Swarm:
         if self._on_news and not (self._events and self._events.is_alive()):
             self._events = threading.Thread(target=_follow_events, args=(api, self._on_news), daemon=True)
             self._events.start()
-        outcome = sync.run(api, memory=self._memory)
-        self._log.note("sync", outcome.problems)
-        for change in outcome.changes:
-            self._log.say(change)
-        changes, problems = queue.attend(api, outcome.swarm, relay.fresh_reports(outcome.readings))
-        self._log.note("jobs", problems)
-        for change in changes:
+        # Trouble with the placeholders must not hold up the queue.
+        outcome = self._log.attempt("placeholders", lambda: sync.run(api, memory=self._memory))
+        if outcome is None:
+            swarm = state.fetch(api)
+            outcome = sync.Outcome([], [], swarm, self._memory.read(api, swarm))
+        self._tell("sync", outcome.changes, outcome.problems)
+        reports = relay.fresh_reports(outcome.readings)
+        self._tell("jobs", *queue.attend(api, outcome.swarm, reports, self._queue_memory, time.time()))
+        if change := heartbeat.adjust(api, info, is_queue_in_use=self._queue_memory.is_in_use(time.time())):
             self._log.say(change)
         return outcome.swarm
 
+    def _tell(self, topic: str, changes: list[str], problems: list[Problem]) -> None:
+        self._log.note(topic, problems)
+        for change in changes:
+            self._log.say(change)
+
     def _step_down(self) -> None:
-        self._log.note("sync", [])
-        self._log.note("jobs", [])
+        for topic in ("placeholders", "sync", "jobs"):
+            self._log.note(topic, [])
         if self._followers:
             self._followers.stop()
 

@@ -6,23 +6,26 @@ The report is written from whatever has come in, and so stays fresh while one of
 import os
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from swarmhook.base import files, paths
 from swarmhook.base.errors import Problem
 from swarmhook.doctor import checks
+from swarmhook.engine import client
+from swarmhook.jobs import exchange as job_exchange
+from swarmhook.jobs.kept_runs import KeptRuns
 from swarmhook.node import idle, inventory, reports, survey
 from swarmhook.node import snapshot as snapshot_builder
 from swarmhook.node.look import look
-from swarmhook.node.reports import Report
+from swarmhook.node.reports import Ending, Report
 from swarmhook.node.survey import DriverAnswer, Survey
 from swarmhook.runtime import recovery, snapshot
-from swarmhook.runtime.leases import LeaseBook, is_alive
-from swarmhook.usage import exchange
+from swarmhook.runtime.leases import is_alive
+from swarmhook.swarm import courier
+from swarmhook.usage import exchange as usage_exchange
 from swarmhook.usage.recorder import Recorder
 
-from .endings import Endings
 from .health import HealthWatch
 from .leader import Leader
 from .metrics import Publisher
@@ -47,7 +50,7 @@ class Monitor:
         self._log = log
         self._health = HealthWatch(root, kernel_log, log)
         self._recorder = Recorder(root)
-        self._endings = Endings(root)
+        self._kept_runs = KeptRuns(root)
         self._leader = Leader(root, log, counts_waiting=publisher.is_wanted)
 
         self._driver = Repeating("driver", self._ask_driver, log)
@@ -57,7 +60,8 @@ class Monitor:
         self._metrics = Repeating("metrics", self._publish, log)
         self._swarm = Repeating("swarm", self._leader.attend, log)
         self._hours = Repeating("GPU hours", self._count_hours, log)
-        self._answers = Repeating("answers about GPU hours", lambda: exchange.answer_couriers(root), log)
+        self._answers = Repeating("answers", self._answer_couriers, log)
+        self._runs = Repeating("runs of jobs", self._keep_runs, log)
 
         no_answer = DriverAnswer("silent", inventory.last_good(root), _NO_ANSWER_YET)
         self._node = survey.gather(root, lambda _settings: no_answer)
@@ -68,9 +72,12 @@ class Monitor:
         self._containers: object = None
         self._snapshot_source: object = None
         self._examined: object = None
+        self._reported_runs: object = None
 
     def run(self, interval: float) -> None:
         """Until the process is stopped. Whatever changes on the node is reported at once."""
+        self._adopt_runs()
+        self._runs.start(every=interval)
         self._leader.follow_the_swarm(on_news=self._swarm.wake)
         self._driver.start(every=interval)
         self._kernel_log.start(every=None)
@@ -89,13 +96,27 @@ class Monitor:
             self._hours.run()
 
     def run_once(self) -> None:
+        # A monitor that is running keeps the runs and counts the hours itself.
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(files.Lock(self._root + paths.MONITOR_LOCK, seconds=0))
+            except files.LockBusy:
+                self._one_pass(is_alone=False)
+            else:
+                self._one_pass(is_alone=True)
+
+    def _one_pass(self, *, is_alone: bool) -> None:
+        if is_alone:
+            self._adopt_runs()
+            self._runs.run()
         self._driver.run()
+        if is_alone:
+            self._runs.run()
         self._note_containers()
         self.report.run()
         self._doctor.run()
         self.report.run()
-        # A monitor that is running counts the hours itself.
-        with suppress(files.LockBusy), files.Lock(self._root + paths.MONITOR_LOCK, seconds=0):
+        if is_alone:
             self._recorder.is_closing = True
             self._hours.run()
             self._answers.run()
@@ -109,7 +130,6 @@ class Monitor:
         stamp = folders, sum(not is_alive(lease) for lease in self._leases), id(node.table)
         if stamp == self._containers:
             return False
-        self._endings.notice([*self._leases, *LeaseBook(self._root).ended()])
         self._containers, self._leases = stamp, node.leases()
         return True
 
@@ -117,13 +137,17 @@ class Monitor:
         has_other_containers = self._log.attempt("containers", self._note_containers)
         if has_other_containers:
             self._answers.wake()
+        if files.names_in(self._root + paths.UNFINISHED_RUNS):
+            self._runs.wake()
         if has_other_containers or not self._node.is_current:
             self.report.wake()
         if self._is_driver_slow():
             self._kernel_log.wake()
             if not self.report.latest:
                 self.report.wake()
-        elif not self._asking_since and (self._endings.unjudged or os.path.exists(self._root + paths.HEALTH_REQUEST)):
+        elif not self._asking_since and (
+            self._kept_runs.unjudged() or os.path.exists(self._root + paths.HEALTH_REQUEST)
+        ):
             self._driver.wake()
 
     def _survey(self, answer: DriverAnswer | None = None) -> Survey:
@@ -135,7 +159,7 @@ class Monitor:
         """A create asks for this when the last holder of a card has crashed, and waits until the request has gone."""
         request = self._root + paths.HEALTH_REQUEST
         requested = snapshot.stamp(request)
-        endings = len(self._endings.unjudged)
+        endings = self._kept_runs.unjudged()
         if not requested and not endings and time.monotonic() - self._asked < self._least_pause():
             self._log.attempt("health", lambda: self._health.update(self._node.table.gpus, None))
             self.report.wake()
@@ -149,7 +173,8 @@ class Monitor:
                 self._log.attempt("idle times", self._note_utilisation)
         finally:
             if endings:
-                self._endings.judge(endings, self._survey().table.cards)
+                self._kept_runs.judge(endings, self._survey().table.cards)
+                self._runs.wake()
             if requested and requested == snapshot.stamp(request):  # a later one needs a later answer
                 files.remove(request)
             self._asking_since = None
@@ -204,11 +229,33 @@ class Monitor:
             self._examined = (id(node.table), report.problems)
             self._doctor.wake()
         findings = self._doctor.latest or []
-        report = replace(report, findings=findings, problems=self._log.problems, endings=self._endings.latest)
+        report = replace(report, findings=findings, problems=self._log.problems, interface=self._leader.interface)
+        report.endings, report.unfinished_runs = self._runs_for_report()
         reports.write(self._root, report)
         self.report.latest = report  # before the wake, so that the metrics are of this one
         self._metrics.wake()
         return report
+
+    def _adopt_runs(self) -> None:
+        self._log.attempt("runs of earlier jobs", lambda: self._kept_runs.adopt_containers(self._leases))
+
+    def _runs_for_report(self) -> tuple[list[Ending], list[str]]:
+        return self._kept_runs.for_report(slots=sum(card.slots for card in self._node.table.cards.values()))
+
+    def _keep_runs(self) -> None:
+        has_more = True
+        while has_more:
+            has_more = self._kept_runs.attend()
+            self._log.note("output of jobs", self._kept_runs.problems)
+            if (runs := self._runs_for_report()) != self._reported_runs:
+                self._reported_runs = runs
+                self.report.wake()
+
+    def _answer_couriers(self) -> None:
+        with suppress(client.NotRunning, client.NoAnswer):  # the report says so
+            requests = courier.waiting_here(self._root)
+            job_exchange.answer(self._root, requests, self._kept_runs)
+            usage_exchange.answer(self._root, requests)
 
     def _awaits_first_answer(self) -> bool:
         return self._node.driver.problem == _NO_ANSWER_YET and not self._is_driver_slow()

@@ -55,11 +55,19 @@ class Event:
 
 @dataclass
 class Ending:
-    """What the node knows of the end of a job's task, having asked the driver since."""
+    """How one run of a job ended on this node."""
 
     task: str
-    fault: str = ""  # of a card that it held
+    fault: str = ""  # of a card that it held, if it failed
     was_evicted: bool = False
+    run: str = ""  # as `run_key` gives it
+    status: int | None = None  # None if Docker lost it
+    was_stopped: bool = False  # it was sent a signal to stop, so its status says nothing of its work
+    output_bytes: list[int] | None = None  # of stdout and stderr, once the node has kept both
+
+
+def run_key(job_id: str, run: int) -> str:
+    return f"{job_id}.{run}"
 
 
 @dataclass
@@ -71,7 +79,10 @@ class Report:
     problems: list[Problem] = field(default_factory=list)  # what could not be seen, and why
     driver: str = ""
     denied: list[str] = field(default_factory=list)  # the latest containers that were denied a GPU, by short id
-    endings: list[Ending] | None = None  # the latest, which only a monitor knows
+    # Only a monitor fills in these. That of release 0.3 keeps no runs, and leaves `unfinished_runs` out.
+    endings: list[Ending] | None = None  # the latest
+    unfinished_runs: list[str] | None = None  # the keys of those that have begun here and have no ending yet
+    interface: str = ""  # the network interface that has the node's address in the swarm
     # `stamped` fills in these.
     release: str = ""
     written: int = 0  # by the node's own calendar, as every time in a report is
@@ -132,20 +143,23 @@ def has_monitor(root: str) -> bool:
     return last is not None and last.age <= STALE_SECONDS
 
 
-def write_attachment(root: str, name: str, data: bytes) -> None:
+def write_attachment(root: str, name: str, data: bytes, only_for_group: int | None = None) -> None:
     """A larger file beside the report, which travels only when a manager sends a courier for it."""
     if len(data) > ATTACHMENT_LIMIT:
         raise limits.too_large(name, ATTACHMENT_LIMIT)
-    _publish(root, name, data)
+    _publish(root, name, data, only_for_group)
 
 
-def _publish(root: str, name: str, data: bytes) -> None:
+def _publish(root: str, name: str, data: bytes, only_for_group: int | None = None) -> None:
     folder = root + FOLDER
     try:
         files.make_folder(folder)
     except OSError as error:
         raise files.write_error(folder, error) from error
-    files.replace(f"{folder}/{name}", data)
+    if only_for_group is None:
+        files.replace(f"{folder}/{name}", data)
+    else:
+        files.replace(f"{folder}/{name}", data, 0o640, (0, only_for_group))
 
 
 def encode(report: Report) -> bytes:

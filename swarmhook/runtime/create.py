@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from .container import Decision
 
 _FRESH_SECONDS = 5
+# Only a container that has it can be a job, so no other start pays for reading its labels.
+_VARIABLE_OF_EVERY_JOB = "NODE_RANK"
 
 
 class Creation:
@@ -45,6 +47,11 @@ class Creation:
             if waiting.for_the_monitor(container, self._book.swept):
                 container, decision, facts = self._decide_or_wait()
 
+        if decision.units and _VARIABLE_OF_EVERY_JOB in container.env:
+            from . import docker_records, job_runs
+
+            labels = spec.view(container.docker_record(self._id), "Config", "Labels")
+            job_runs.begin(self._root, docker_records.data_root_of(container.spec), self._id, labels, decision.units)
         if decision.units and decision.route == "nvidia":
             toolkit.write_trusting_config(self._root, facts["settings"])
         if decision.edited:

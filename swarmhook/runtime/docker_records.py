@@ -6,6 +6,7 @@ import os
 
 from swarmhook.base import fastjson, files, limits
 from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.labels import TASK_LABEL
 
 from .spec import view
 
@@ -15,15 +16,6 @@ if TYPE_CHECKING:
 
 _IMAGE_SECONDS = 2
 _MOUNTED_FILES = ("hosts", "hostname", "resolv.conf")
-
-
-TASK_LABEL = "com.docker.swarm.task.id"
-# A job's containers have its name, its owner, and the seconds that it has to stop.
-JOB_LABEL = "swarmhook.job"
-OWNER_LABEL = "swarmhook.owner"
-GRACE_LABEL = "swarmhook.job.grace"
-# swarmhook's own services and their containers carry this label.
-ROLE_LABEL = "swarmhook.role"
 
 
 def data_root_of(spec: Json) -> str:

@@ -6,16 +6,17 @@ The relay repeats a report every few seconds, so whatever is large or seldom wan
 import re
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from swarmhook.base import ids, limits
+from swarmhook.base import files, ids, limits
 from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.labels import NODE_LABEL, ROLE_LABEL
 from swarmhook.base.words import quoted
+from swarmhook.engine import containers
 from swarmhook.node import reports
-from swarmhook.runtime.docker_records import ROLE_LABEL
 
 from . import relay, services, state, task_logs
 from .state import Json, Node, Service, Swarm, Task
@@ -51,6 +52,7 @@ send "$(pack "$1" {reports.ATTACHMENT_LIMIT})"
 class Request:
     name: str
     question: str
+    node_id: str = ""  # of the node that is asked
 
 
 @dataclass
@@ -65,15 +67,39 @@ def request_in(labels: Mapping[str, str]) -> Request | None:
     name = labels.get(_FILE_LABEL, "")
     if labels.get(ROLE_LABEL) != "courier" or not _is_attachment(name):
         return None
-    return Request(name, labels.get(_QUESTION_LABEL, ""))
+    return Request(name, labels.get(_QUESTION_LABEL, ""), labels.get(NODE_LABEL, ""))
 
 
 def _is_attachment(name: str) -> bool:
     return bool(_FILE_NAME.fullmatch(name)) and name != reports.FILE_NAME
 
 
-def fetch(api: "docker.APIClient", name: str, question: str = "", seconds: int = 40) -> list[Delivery]:
-    """One delivery for each node. The courier waits that long for the file, so a monitor can write it in answer."""
+def waiting_here(root: str) -> list[Request]:
+    """What the couriers on this node wait for."""
+    return list(filter(None, (request_in(container.labels) for container in containers.live(root).values())))
+
+
+def answer(
+    root: str, requests: list[Request], prefix: str, answer_to: Callable[[Request], bytes], *, is_secret: bool = False
+) -> None:
+    """Answers the new requests for files with this prefix, and removes the answers that no courier waits for."""
+    folder = root + reports.FOLDER
+    requests = [request for request in requests if request.name.startswith(prefix)]
+    answered = {name for name in files.names_in(folder) if name.startswith(prefix)}
+    for name in answered - {request.name for request in requests}:
+        files.remove(f"{folder}/{name}")
+    for request in requests:
+        if request.name not in answered:
+            reports.write_attachment(root, request.name, answer_to(request), services.NOBODY if is_secret else None)
+
+
+def fetch(
+    api: "docker.APIClient", name: str, question: str = "", seconds: int = 40, only: Collection[str] | None = None
+) -> list[Delivery]:
+    """One delivery for each node, or `only` for those with these ids.
+
+    The courier waits that long for the file, so a monitor can write it in answer.
+    """
     if not _is_attachment(name):
         raise SwarmhookError(f"{quoted(name)} cannot be the name of an attachment")
     service_name = f"{services.NAME_PREFIX}courier-{secrets.token_hex(4)}"
@@ -81,12 +107,17 @@ def fetch(api: "docker.APIClient", name: str, question: str = "", seconds: int =
     def tasks_on(node: Node) -> list[Task]:
         return [task for task in node.own_tasks if task.service.name == service_name]
 
-    def has_finished(swarm: Swarm) -> bool:
-        return all(any(task.has_ended for task in tasks_on(node)) for node in swarm.nodes if relay.should_run_on(node))
+    def asked(swarm: Swarm) -> list[Node]:
+        return [node for node in swarm.nodes if only is None or node.id in only]
 
-    services.create(api, _specification(state.fetch(api), service_name, Request(name, question), seconds))
+    def has_finished(swarm: Swarm) -> bool:
+        return all(any(task.has_ended for task in tasks_on(node)) for node in asked(swarm) if relay.should_run_on(node))
+
+    swarm = state.fetch_own(api)
+    passed_over = [f"node.id!={node.id}" for node in swarm.nodes if only is not None and node.id not in only]
+    services.create(api, _specification(swarm, service_name, Request(name, question), seconds, passed_over))
     try:
-        nodes = services.wait_until(api, has_finished, seconds + _START_SECONDS).nodes
+        nodes = asked(services.wait_until(api, has_finished, seconds + _START_SECONDS, state.fetch_own))
         found = task_logs.in_parallel(api, lambda node: _collect(api, node, tasks_on(node)), nodes, READ_SECONDS + 1)
     finally:
         services.remove(api, service_name)
@@ -94,11 +125,12 @@ def fetch(api: "docker.APIClient", name: str, question: str = "", seconds: int =
     return [delivery or Delivery(node, problem=too_slow) for node, delivery in zip(nodes, found, strict=True)]
 
 
-def _specification(swarm: Swarm, service_name: str, request: Request, seconds: int) -> Json:
+def _specification(swarm: Swarm, service_name: str, request: Request, seconds: int, constraints: list[str]) -> Json:
     labels = {_FILE_LABEL: request.name, _QUESTION_LABEL: request.question, _SENT_LABEL: str(int(time.time()))}
     command = ["sh", "-c", _SCRIPT, "courier", request.name, str(seconds)]
+    constraints = [*relay.constraints_for(swarm), *constraints]
     spec = services.specification(
-        service_name, "courier", relay.image_of(swarm).reference, command, labels, relay.constraints_for(swarm)
+        service_name, "courier", relay.image_of(swarm).reference, command, labels, constraints
     )
     services.mount_report_folder(spec)
     spec["TaskTemplate"]["RestartPolicy"] = {"Condition": "none"}

@@ -8,6 +8,7 @@ from http import HTTPStatus
 
 from swarmhook.base import events, ids
 from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.labels import GRACE_LABEL
 from swarmhook.base.shapes import Json
 from swarmhook.base.words import counted
 from swarmhook.engine import client, containers
@@ -15,7 +16,6 @@ from swarmhook.engine.client import dig
 from swarmhook.node import reports
 from swarmhook.node.cards import Card, Holder
 from swarmhook.node.reports import Report
-from swarmhook.runtime.docker_records import GRACE_LABEL
 from swarmhook.runtime.waiting import NEWS_SECONDS
 
 _SWARMS_USUAL_GRACE_NANOSECONDS = 10 * 10**9

@@ -13,7 +13,7 @@ from swarmhook.node.cards import Card
 from swarmhook.node.reports import Report
 
 from . import constraints
-from .state import MEASURES, Node, Service, Swarm, Task
+from .state import MEASURES, Node, Service, Swarm, Task, architecture_of
 
 # In the order in which their fixes are worth trying.
 Reason = Literal[
@@ -84,9 +84,6 @@ def sizes_on(report: Report, kind: str) -> Sizes | None:
     in_service = [card for card in cards if card.state == "ready"]
     free = {card.handle: card.free_slots for card in in_service}
     return Sizes(cards[0].slot_mib, [card.slots for card in in_service], free)
-
-
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 class Obstacles:
@@ -186,11 +183,11 @@ class Obstacles:
                 yield cause("constraint", message, f"Meet the constraint on a node, or drop it: {drop}")
 
     def _ports(self, node: Node) -> Iterator[Cause]:
-        wanted = _host_ports(self._service)
+        wanted = self._service.host_ports
         if not wanted:
             return
         for task in node.tasks:
-            taken = wanted & _host_ports(task.service)
+            taken = wanted & task.service.host_ports
             if not taken or not task.is_holding:
                 continue
             port = f"host port {min(taken)}"
@@ -300,24 +297,13 @@ def _closed(node: Node) -> Iterator[Cause]:
         yield cause("drained", f"is {node.closed_as}", fix)
 
 
-def _architecture(platform: dict[str, str] | None) -> str:
-    name = dig(platform, "Architecture") or ""
-    return _ARCHITECTURES.get(name, name)
-
-
 def _platform_name(platform: dict[str, str] | None) -> str:
-    return f"{dig(platform, 'OS') or 'any'}/{_architecture(platform) or 'any'}"
+    return f"{dig(platform, 'OS') or 'any'}/{architecture_of(platform) or 'any'}"
 
 
 def _runs_on(image: dict[str, str], node: dict[str, str] | None) -> bool:
     """An image that names no system or no architecture runs on any."""
-    return _architecture(image) in ("", _architecture(node)) and image.get("OS", "") in ("", dig(node, "OS"))
-
-
-def _host_ports(service: Service) -> set[str]:
-    ports = dig(service.raw, "Spec", "EndpointSpec", "Ports") or ()
-    fixed = [port for port in ports if port.get("PublishMode") == "host" and port.get("PublishedPort")]
-    return {f"{port['PublishedPort']}/{port.get('Protocol', 'tcp')}" for port in fixed}
+    return architecture_of(image) in ("", architecture_of(node)) and image.get("OS", "") in ("", dig(node, "OS"))
 
 
 def _holder_name(task: Task, kind: str) -> str:

@@ -223,17 +223,16 @@ class Followers:
 
 
 def _news_in(reading: Reading) -> object:
-    return reading.condition, reading.report and (reading.report.supplies, reading.report.endings)
+    return reading.condition, reading.report and (
+        reading.report.supplies,
+        reading.report.endings,
+        reading.report.unfinished_runs,
+    )
 
 
 def fresh_reports(readings: list[Reading]) -> dict[str, Report]:
     """By the id of their node."""
     return {reading.node.id: reading.report for reading in readings if reading.report and reading.condition == "fresh"}
-
-
-def reports_at_hand(api: "docker.APIClient", swarm: Swarm) -> list[Report]:
-    """The fresh ones, if there is a relay. None is set up for this."""
-    return list(fresh_reports(read(api, swarm)).values())
 
 
 def _running_task(node: Node) -> Task | None:

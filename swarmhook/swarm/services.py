@@ -6,9 +6,9 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.labels import ROLE_LABEL
 from swarmhook.engine import client
 from swarmhook.node import reports
-from swarmhook.runtime.docker_records import ROLE_LABEL
 
 from . import state
 from .state import Json, Role, Service, Swarm
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 NAME_PREFIX = "swarmhook-"
 REPORT_MOUNT = "/report"
-_NOBODY = "65534:65534"
+NOBODY = 65534
 _RETRY_NANOSECONDS = 5 * 10**9
 _POLL_SECONDS = 0.25
 
@@ -34,7 +34,7 @@ def specification(
         "Command": command,
         "Labels": labels,
         "Env": ["NVIDIA_VISIBLE_DEVICES=void"],
-        "User": _NOBODY,
+        "User": f"{NOBODY}:{NOBODY}",
         "ReadOnly": True,
         "CapabilityDrop": ["ALL"],
         "Privileges": {"NoNewPrivileges": True},
@@ -76,7 +76,7 @@ def create(api: "docker.APIClient", spec: Json, login: bytes | None = None) -> b
     response = api.post(url, json=spec, headers={"X-Registry-Auth": login}, timeout=client.TIMEOUT_SECONDS)
     if response.status_code == HTTPStatus.CONFLICT:
         return False
-    _check(response, f"create the service {spec['Name']}")
+    check(response, f"create the service {spec['Name']}")
     return True
 
 
@@ -87,7 +87,7 @@ def update(api: "docker.APIClient", service: Service, spec: Json) -> bool:
     response = api.post(url, params=version, json=spec, timeout=client.TIMEOUT_SECONDS)
     if response.status_code == HTTPStatus.NOT_FOUND or (not response.ok and "out of sequence" in response.text):
         return False
-    _check(response, f"update the service {service.name}")
+    check(response, f"update the service {service.name}")
     return True
 
 
@@ -96,20 +96,25 @@ def remove(api: "docker.APIClient", name_or_id: str) -> bool:
     response = api.delete(client.url_of(api, f"/services/{name_or_id}"), timeout=client.TIMEOUT_SECONDS)
     if response.status_code == HTTPStatus.NOT_FOUND or (not response.ok and "does not exist" in response.text):
         return False
-    _check(response, f"remove the service {name_or_id}")
+    check(response, f"remove the service {name_or_id}")
     return True
 
 
-def _check(response: "requests.Response", purpose: str) -> None:
+def check(response: "requests.Response", purpose: str) -> None:
     if not response.ok:
         raise SwarmhookError(f"Docker would not {purpose}: {client.complaint_in(response)}")
 
 
-def wait_until(api: "docker.APIClient", is_done: Callable[[Swarm], bool], seconds: float) -> Swarm:
+def wait_until(
+    api: "docker.APIClient",
+    is_done: Callable[[Swarm], bool],
+    seconds: float,
+    fetch: Callable[["docker.APIClient"], Swarm] = state.fetch,
+) -> Swarm:
     """The swarm once the condition holds, or as it is when the time is up."""
     deadline = time.monotonic() + seconds
     while True:
         time.sleep(_POLL_SECONDS)
-        swarm = state.fetch(api)
+        swarm = fetch(api)
         if is_done(swarm) or time.monotonic() > deadline:
             return swarm

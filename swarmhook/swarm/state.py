@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from swarmhook.base import ids
+from swarmhook.base.labels import JOB_LABEL, ROLE_LABEL
 from swarmhook.engine import resources
 from swarmhook.engine.client import dig
 from swarmhook.engine.resources import Resources
 from swarmhook.formats import times
-from swarmhook.runtime.docker_records import JOB_LABEL, ROLE_LABEL
 from swarmhook.runtime.spec import environment_of
 
 if TYPE_CHECKING:
@@ -42,6 +42,12 @@ def amount(values: list[str]) -> int:
     return len(set(values)) if count is None else count
 
 
+def architecture_of(platform: Json | None) -> str:
+    """A node uses the kernel's name for it, and an image that of Go."""
+    name = dig(platform, "Architecture") or ""
+    return {"x86_64": "amd64", "aarch64": "arm64"}.get(name, name)
+
+
 def _role_in(task_spec: Json | None) -> Role | None:
     return _ROLES.get(dig(task_spec, "ContainerSpec", "Labels", ROLE_LABEL))
 
@@ -64,6 +70,13 @@ class Service:
     @property
     def constraints(self) -> list[str]:
         return dig(self.template, "Placement", "Constraints") or []
+
+    @property
+    def host_ports(self) -> set[str]:
+        """Those of its node that each task takes, as in "8888/tcp"."""
+        ports = dig(self.raw, "Spec", "EndpointSpec", "Ports") or ()
+        fixed = [port for port in ports if port.get("PublishMode") == "host" and port.get("PublishedPort")]
+        return {f"{port['PublishedPort']}/{port.get('Protocol', 'tcp')}" for port in fixed}
 
     @property
     def image(self) -> str:
@@ -178,8 +191,17 @@ class Task:
         """What swarm booked for it. The record stays when the task has ended."""
         return resources.from_api(self.raw.get("GenericResources"))
 
+    def label(self, key: str) -> str:
+        """Of its container."""
+        return dig(self.raw, "Spec", "ContainerSpec", "Labels", key) or ""
+
     def reserved(self, key: Measure) -> int:
         return dig(self.raw, "Spec", "Resources", "Reservations", key) or 0
+
+    @property
+    def never_started(self) -> bool:
+        """Whether it has ended, and its command is known not to have run."""
+        return self.has_ended and (not self.container or self.error.startswith("starting container failed"))
 
     @property
     def is_running(self) -> bool:
@@ -250,6 +272,15 @@ class Node:
         """Where other nodes reach it. Swarm can have 0.0.0.0 as a manager's address, except for its own traffic."""
         as_manager = str(dig(self.raw, "ManagerStatus", "Addr") or "").rpartition(":")[0].strip("[]")
         return as_manager or dig(self.raw, "Status", "Addr") or self.name
+
+    @property
+    def changed(self) -> float:
+        """By the managers' clock. For a node that is down, it is no earlier than when it was marked so."""
+        return times.parse_date(str(self.raw.get("UpdatedAt"))) or 0
+
+    @property
+    def architecture(self) -> str:
+        return architecture_of(dig(self.raw, "Description", "Platform"))
 
     @property
     def engine_version(self) -> str:
@@ -330,6 +361,12 @@ class Swarm:
 
 def fetch(api: "docker.APIClient") -> Swarm:
     return build(api.nodes(), api.services(), api.tasks())  # type: ignore[no-untyped-call]
+
+
+def fetch_own(api: "docker.APIClient") -> Swarm:
+    """The nodes, with swarmhook's own services and no others. That is quick however long the queue is."""
+    ours = {"label": ROLE_LABEL}
+    return build(api.nodes(), api.services(ours), api.tasks(ours))  # type: ignore[no-untyped-call]
 
 
 def build(raw_nodes: list[Json], raw_services: list[Json], raw_tasks: list[Json]) -> Swarm:

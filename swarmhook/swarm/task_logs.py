@@ -41,6 +41,7 @@ ENTRY_SIZE = 16 * limits.KIB
 
 _LINE = re.compile(rb"<([0-9]{1,11}) ([A-Za-z0-9+/=]*)>\n")
 _FRAME_HEADER = struct.Struct(">B3xI")
+STDERR = 2
 _DOCKERS_OWN_STREAM = 3
 _LARGEST_ENTRY = 4 * limits.MIB
 _TOO_MUCH = "it sent far more than was asked for"
@@ -71,7 +72,7 @@ class Line:
 
 
 def entries(
-    api: "docker.APIClient", task_id: str, query: dict[str, str], seconds: float | None
+    api: "docker.APIClient", task_id: str, query: dict[str, str], seconds: float | None, *, has_terminal: bool = False
 ) -> Generator[tuple[int, bytes], None, None]:
     """Each entry of a task's log, with the number of its stream. Raises NoAnswer if none comes for that long."""
     import requests
@@ -83,6 +84,8 @@ def entries(
         ) as response:
             if not response.ok:
                 raise NoAnswer(f"Docker would not give its log: {client.complaint_in(response)}")
+            if has_terminal:  # Docker then sends one stream, with no frames
+                yield from ((1, line) for line in iter(response.raw.readline, b""))
             while len(header := response.raw.read(_FRAME_HEADER.size)) == _FRAME_HEADER.size:
                 stream, size = _FRAME_HEADER.unpack(header)
                 if not size or size > _LARGEST_ENTRY:

@@ -2,14 +2,12 @@
 
 import json
 import secrets
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from swarmhook.base import files, limits
+from swarmhook.base import limits
 from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.base.words import brief
-from swarmhook.engine import client, containers
 from swarmhook.formats.times import END_OF_TIME
 from swarmhook.node import reports
 from swarmhook.swarm import courier
@@ -64,21 +62,8 @@ def read_deliveries(deliveries: list[Delivery]) -> Answers:
     return gathered
 
 
-def answer_couriers(root: str) -> None:
-    with suppress(client.NotRunning, client.NoAnswer):  # the report says so
-        requests = [courier.request_in(container.labels) for container in containers.live(root).values()]
-        answer(root, [request for request in requests if request and request.name.startswith(_PREFIX)])
-
-
 def answer(root: str, requests: list[Request]) -> None:
-    """Answers those that are new, and removes the answers that no courier waits for any longer."""
-    folder = root + reports.FOLDER
-    answered = {name for name in files.names_in(folder) if name.startswith(_PREFIX)}
-    for name in answered - {request.name for request in requests}:
-        files.remove(f"{folder}/{name}")
-    for request in requests:
-        if request.name not in answered:
-            reports.write_attachment(root, request.name, _answer_to(root, request.question))
+    courier.answer(root, requests, _PREFIX, lambda request: _answer_to(root, request.question))
 
 
 def _answer_to(root: str, question: str) -> bytes:

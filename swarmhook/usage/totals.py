@@ -10,10 +10,10 @@ from typing import get_args
 
 from swarmhook.base import files, paths
 from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.labels import OWNER_LABEL
 from swarmhook.base.words import counted, duration, quoted
 from swarmhook.formats import times
 from swarmhook.formats.times import DAY, END_OF_TIME, HOUR, local_time
-from swarmhook.runtime.docker_records import OWNER_LABEL
 from swarmhook.runtime.leases import LeaseBook
 
 from . import ledger, recorder, tally

@@ -4,7 +4,8 @@ import itertools
 from dataclasses import replace
 
 from swarmhook.jobs import queue, service
-from swarmhook.jobs.record import Need, Record, jobs_in
+from swarmhook.jobs.job import jobs_in
+from swarmhook.jobs.record import Need, Record, RunEnd
 from swarmhook.node.cards import Card, Holder
 from swarmhook.node.reports import Report
 from swarmhook.swarm import state
@@ -18,7 +19,7 @@ TEMPLATE = {"ContainerSpec": {"Image": "cuda", "Labels": {}, "StopGracePeriod": 
 def cards(model, number, kind="", slots=1, slot_mib=0):
     name, mib = MODELS[model]
     kinds = [kind or f"gpu_{model}"]
-    return [Card("", "ready", "", name, "", mib, kinds, slots, slot_mib) for _ in range(number)]
+    return [Card("", "ready", "", name, "", mib, kinds, slots, slot_mib, free_slots=slots) for _ in range(number)]
 
 
 class Cluster:
@@ -78,7 +79,7 @@ class Cluster:
 
     @property
     def reports(self):
-        return {f"id-{name}": Report(own, endings=[]) for name, own in self.cards.items()}
+        return {f"id-{name}": Report(own, endings=[], unfinished_runs=[]) for name, own in self.cards.items()}
 
     @property
     def jobs(self):
@@ -86,21 +87,22 @@ class Cluster:
 
     def decide(self):
         swarm = self.swarm
-        return queue.decision_for(swarm, self.reports, jobs_in(swarm)[0])
+        return queue.decision_for(swarm, queue.cluster_of(swarm, self.reports, 0), jobs_in(swarm)[0])
 
     def step(self):
         """Carries out one decision, and returns it."""
-        decision, jobs, nodes = self.decide(), self.jobs, self.swarm.nodes
+        decision, jobs, cluster = self.decide(), self.jobs, queue.cluster_of(self.swarm, self.reports, 0)
 
         def write(name, record):
-            self.services[name]["Spec"] = service.with_record(jobs[name], record, nodes)
+            self.services[name]["Spec"] = service.with_record(jobs[name], record, cluster)
 
         for name, place in decision.admitted.items():
             write(name, service.admitted(jobs[name].record, place, set(), next(self._clock)))
             for slot, node in enumerate(place.nodes, 1):
                 self._add_task(self.services[name], slot, node.removeprefix("id-"), {place.kind: place.units})
         for name in decision.stopped:
-            write(name, replace(jobs[name].record, state="waiting"))
+            record = jobs[name].record.requeued("it was stopped", 0)
+            write(name, record.with_run(replace(record.last_run, end=RunEnd(0, "it was stopped", {}))))
             for task in (task for task in self.tasks if task["ServiceID"] == name):
                 task["DesiredState"] = "shutdown"
         for name, passed in decision.passed.items():

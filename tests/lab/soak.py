@@ -11,7 +11,7 @@ from itertools import chain
 from swarmhook.base import paths
 
 from ..support import gpus
-from . import monitors, supplies
+from . import history, monitors, supplies
 from .host import wait_for
 from .swarm import Swarm, hosts, on_each
 
@@ -72,7 +72,7 @@ class Day:
             options = f"--replicas {most} {MOUNT} --update-failure-action continue"
             self.swarm.service(name, f"{kind}=1", options=options, command=command)
         self.jobs, self.refused_jobs = [], set()
-        self.queued = []
+        self.queued = {}  # whether each may be run again
         self.recounts = 0
 
     def _prepare(self, node):
@@ -109,15 +109,14 @@ class Day:
             self.swarm.service(self.jobs[-1], "gpu_t4=1", options=options, command="/witness/witness 1 5")
 
     def queue_jobs(self):
-        for priority in ("low", "normal", "normal"):
+        for terms in ("--priority low", "--no-requeue", ""):
             name = f"queued{len(self.queued)}"
-            flags = f"--name {name} --kind gpu_t4 --priority {priority} --stop-timeout 0 -v /var/witness:/witness"
-            script = f"/witness/witness 1 2; echo {name} >>/witness/finished"
+            flags = f"--name {name} --kind gpu_t4 {terms} --stop-timeout 0 -v /var/witness:/witness"
+            script = history.script(name, "/witness/witness 1 2")
             if self.swarm.manager.attempt(f"swarmhook job run -d {flags} cuda sh -c '{script}'").returncode == 0:
-                self.queued.append(name)
+                self.queued[name] = terms != "--no-requeue"
 
     def _finish_the_queue(self):
-        """Each job has run to its end, or has been through more than it is promised to outlast."""
         manager = self.swarm.manager
         manager.run("docker service scale -d train=0 flaky=0")
 
@@ -125,11 +124,7 @@ class Day:
             return manager.report("job ls")["jobs"]
 
         wait_for(lambda: all(job["exit_status"] is not None for job in jobs()), "the queue to empty", seconds=300)
-        finished = {name for node in self.nodes for name in node.attempt("cat /var/witness/finished").stdout.split()}
-        assert {job["name"] for job in jobs()} >= set(self.queued)
-        for job in jobs():
-            was_killed = job["exit_status"] == 137  # by kill_a_task, which is a failure of its own
-            assert (job["state"] == "done" and job["name"] in finished) or was_killed or job["requeued"] == 3, job
+        history.check(self.swarm, jobs(), self.queued)
 
     def update(self):
         name = self.random.choice(list(SERVICES))

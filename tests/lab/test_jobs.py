@@ -1,12 +1,13 @@
 """The job queue on a real swarm, with default settings."""
 
-import json
 import shlex
 
 import pytest
 
+from swarmhook.jobs import store
+
 from ..support import gpus
-from . import monitors
+from . import manager, monitors
 from .host import wait_for
 from .swarm import Swarm, on_each
 
@@ -32,6 +33,7 @@ def swarm(module_swarm):
     wait_for(all_report, "every node's report")
     yield module_swarm
     module_swarm.remove_users_services()
+    boss.run("docker config ls -q | xargs -r docker config rm")
     wait_for(lambda: not any(node.holders() for node in module_swarm.nodes[1:]), "the cards to be free")
 
 
@@ -40,8 +42,9 @@ def submit(swarm, name, flags="", script=UNTIL_TOLD):
 
 
 def job(swarm, name):
-    label = swarm.manager.run(f"docker service inspect {name} --format '{{{{index .Spec.Labels \"swarmhook.job\"}}}}'")
-    return {"state": "waiting", "run": 0, **json.loads(label)}
+    with manager.api_of(swarm.manager) as api:
+        record = store.find(api, name).record
+    return {"state": record.state, "run": record.last_run.number if record.runs else 0}
 
 
 def wait_until(swarm, name, state, run=None):

@@ -49,7 +49,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path, _, query = re.sub(r"^/v[\d.]+", "", self.path).partition("?")
         self.server.calls.append(path)
-        if path.startswith("/images/") and path not in self.server.replies:
+        if path.startswith(("/images/", "/services/")) and path not in self.server.replies:
             self.send_error(404)
             return
         body = self.server.replies[path]
@@ -117,6 +117,7 @@ def serve(socket, **replies):
 
     `replies` may be changed while it runs."""
     usual = {"version": {"ApiVersion": "1.45"}, "info": info(), "containers/json": [], "nodes": [], "services": []}
+    usual["configs"] = []
     with _Server(str(socket), _Handler) as server:
         server.calls, server.closing = [], threading.Event()
         server.replies = {f"/{path}": reply for path, reply in {**usual, "tasks": [], **replies}.items()}

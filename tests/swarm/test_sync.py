@@ -2,8 +2,8 @@
 
 import pytest
 
+from swarmhook.base.labels import ROLE_LABEL
 from swarmhook.node.reports import Claim, Report, Supply
-from swarmhook.runtime.docker_records import ROLE_LABEL
 from swarmhook.swarm import courier, relay, services, state, sync
 from swarmhook.swarm.images import Image
 

@@ -42,7 +42,7 @@ def figures(part, folder, arguments):
     if part == "news":
         return [*bench_reports.news_figures()]
     if part == "jobs":
-        return [*bench_jobs.decision_figures(), *bench_jobs.handover_figures()]
+        return [*bench_jobs.decision_figures(), *bench_jobs.lab_figures()]
     if part == "monitor":
         return [*bench_monitor.monitor_figures(folder)]
     return [*bench_usage.usage_figures(folder)]

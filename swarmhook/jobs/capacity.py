@@ -11,17 +11,18 @@ from swarmhook.node.reports import Report
 from swarmhook.nvidia.kinds import size_sold_gb
 from swarmhook.swarm import constraints
 from swarmhook.swarm.placement import Obstacles
-from swarmhook.swarm.state import MEASURES, Node, Swarm, Task, amount
+from swarmhook.swarm.state import MEASURES, Node, Service, Swarm, Task, amount
 
-from .record import Job, Need
+from .job import Job
+from .record import Need
 
 # A task's units of one kind all come from one bin: its node, or with sharing by size one card.
 Bin = tuple[str, int]  # a kind, and a number from 0
 Units = dict[Bin, int]
 Wants = Mapping[str, int]  # by kind
 
-# The queue judges these by its own account.
-_OF_ROOM = ("no-room", "no-single-card", "withheld")
+# The queue judges these obstacles by its own account of the units.
+_LACK_OF_UNITS = ("no-room", "no-single-card", "withheld")
 # A task for which swarm gives one of these reasons would not start on a free card either.
 _HOPELESS = ("missing plugin", "CSI volume")
 
@@ -32,25 +33,26 @@ class Kind:
 
     unit: Literal["card", "slice", "slot", "other", "unknown"]
     card_mib: int = 0  # of its smallest card, as that is sold
+    largest_card_mib: int = 0
     slot_mib: int = 0
     bins: int = 1
 
 
 @dataclass
-class Hold:
+class Allocation:
     units: Units
     job: Job | None = None  # None for a service's task
     is_leaving: bool = False
 
 
 @dataclass
-class Room:
+class NodeCapacity:
     node: Node
     kinds: dict[str, Kind] = field(default_factory=dict)
     size: Units = field(default_factory=dict)  # in service or not
     # A node that is closed, or does not report, has neither of these.
     free: Units = field(default_factory=dict)
-    holds: list[Hold] = field(default_factory=list)
+    allocations: list[Allocation] = field(default_factory=list)
 
     def fit(self, wants: Wants, available: Units) -> Units | None:
         """The units that a task would get, from the fullest bin that has enough, as the node itself chooses."""
@@ -68,7 +70,7 @@ class Room:
 
 
 @dataclass(frozen=True, order=True)
-class Way:
+class Option:
     """One way to meet a job's need for GPUs. The lowest is preferred."""
 
     preference: tuple[int, int]
@@ -82,7 +84,7 @@ class Demand:
 
     service: str
     wants: Wants
-    nodes: set[str]  # the ids of those that could take one, given room
+    nodes: dict[str, int]  # how many of them each node could take if it had the cards, by its id
     tasks: int
 
 
@@ -94,75 +96,89 @@ def plus(units: Units, others: Iterable[Units], sign: int = 1) -> Units:
     return total
 
 
-def ways(need: Need, room: Room) -> list[Way]:
+def options(need: Need, capacity: NodeCapacity) -> list[Option]:
     """Whatever is free there now."""
-    if not constraints.allow(list(need.constraints), room.node):
+    node = capacity.node
+    is_for_its_image = not need.architectures or node.architecture in need.architectures
+    if node.id in need.excluded_nodes or not is_for_its_image or not constraints.allow(list(need.constraints), node):
         return []
     found = []
-    for name, kind in room.kinds.items():
+    for name, kind in capacity.kinds.items():
         if (need.kinds and name not in need.kinds) or name in dict(need.others):
             continue
         choice = need.kinds.index(name) if need.kinds else 0
         if kind.unit == "unknown":
-            found.append(Way((choice, 0), name, need.gpus))
+            found.append(Option((choice, 0), name, need.gpus))
         elif not need.gpu_mib:
-            if need.kinds or kind.unit == "card":
-                found.append(Way((choice, 0), name, need.gpus))
+            # Several slots could all lie on one card.
+            if kind.unit == "card" or (need.kinds and (kind.unit != "slot" or need.gpus == 1)):
+                found.append(Option((choice, 0), name, need.gpus))
         elif kind.slot_mib:
             slots = -(-need.gpu_mib // kind.slot_mib)
             if need.gpus == 1:  # a task's slots all lie on one card
-                found.append(Way((choice, slots * kind.slot_mib), name, slots))
+                found.append(Option((choice, slots * kind.slot_mib), name, slots))
         elif kind.card_mib >= need.gpu_mib and (kind.unit == "card" or (kind.unit == "slice" and need.gpus == 1)):
-            found.append(Way((choice, kind.card_mib), name, need.gpus))
+            found.append(Option((choice, kind.card_mib), name, need.gpus))
     return found
 
 
 def wants_of(need: Need, kind: str, units: int) -> Wants:
-    return {kind: units, **dict(need.others)}
+    return {kind: units, **dict(need.others), **dict.fromkeys(need.ports, 1)}
 
 
-def rooms_of(swarm: Swarm, reports: Mapping[str, Report], jobs: list[Job]) -> list[Room]:
+def capacities_of(swarm: Swarm, reports: Mapping[str, Report], jobs: list[Job]) -> list[NodeCapacity]:
     """`reports` has the fresh ones, by the id of their node."""
-    by_service = {job.service.id: job for job in jobs}
-    rooms = {node.id: _room(node, reports.get(node.id), by_service) for node in swarm.nodes if node.offers}
+    by_service = {job.id: job for job in jobs}
+    ports = {port for job in jobs for port in job.record.need.ports}
+    nodes = [node for node in swarm.nodes if node.offers]
+    capacities = {node.id: _capacity_of(node, reports.get(node.id), by_service, ports) for node in nodes}
     for job in jobs:
-        if not job.record.is_active or not (place := job.record.place):
+        run = job.record.active_run
+        if not run or run.started:
             continue
-        # Swarm has yet to book these.
-        booked = {task.node_id for task in job.ranks if task.is_holding or task.has_ended}
-        for room in (rooms[node] for node in place.nodes if node in rooms and node not in booked):
-            room.holds.append(Hold(_take(room, wants_of(job.record.need, place.kind, place.units)), job))
-    return list(rooms.values())
+        # Swarm has yet to book the others.
+        place, booked = run.place, {task.node_id for task in job.tasks_of(run) if task.is_holding or task.has_ended}
+        for capacity in (capacities[node] for node in place.nodes if node in capacities and node not in booked):
+            capacity.allocations.append(
+                Allocation(_take(capacity, wants_of(job.record.need, place.kind, place.units)), job)
+            )
+    return list(capacities.values())
 
 
-def _room(node: Node, report: Report | None, jobs: Mapping[str, Job]) -> Room:
-    room = Room(node)
+def _capacity_of(node: Node, report: Report | None, jobs: Mapping[str, Job], ports: set[str]) -> NodeCapacity:
+    capacity = NodeCapacity(node)
     cards_by_kind = {
         kind: [card for card in report.cards if kind in card.kinds] if report else [] for kind in node.offers
     }
     for name, cards in cards_by_kind.items():
         is_unknown = not report and name in node.gpu_kinds and name not in node.device_kinds
-        room.kinds[name] = Kind("unknown") if is_unknown else _kind_of(cards)
+        capacity.kinds[name] = Kind("unknown") if is_unknown else _kind_of(cards)
         for place, card in _bins(name, cards):
-            room.size[place] = room.size.get(place, 0) + card.slots
-            room.free[place] = room.free.get(place, 0) + card.free_slots
+            capacity.size[place] = capacity.size.get(place, 0) + card.slots
+            capacity.free[place] = capacity.free.get(place, 0) + card.free_slots
         if not cards:
-            room.size[name, 0] = node.total(name)
-            room.free[name, 0] = 0 if name in node.gpu_kinds else node.total(name) - node.withheld(name)
-    for measure in MEASURES:
-        room.kinds[measure] = Kind("other")
-        room.size[measure, 0] = room.free[measure, 0] = node.size(measure)
+            capacity.size[name, 0] = node.total(name)
+            capacity.free[name, 0] = 0 if name in node.gpu_kinds else node.total(name) - node.withheld(name)
+    # A port counts as a kind of which the node has one.
+    sizes = dict.fromkeys(ports, 1)
+    sizes.update((measure, node.size(measure)) for measure in MEASURES)
+    for name, size in sizes.items():
+        capacity.kinds[name] = Kind("other")
+        capacity.size[name, 0] = capacity.free[name, 0] = size
     if not report or not node.is_open:
-        room.free = {}
-        return room
+        capacity.free = {}
+        return capacity
 
     for task in node.tasks:
         if task.is_holding:
-            room.holds.append(Hold(_held_by(task, room, cards_by_kind), jobs.get(task.service.id), not task.is_wanted))
+            job = jobs.get(task.service.id)
+            its_ports = ports.intersection(job.record.need.ports if job else task.service.host_ports)
+            units = plus(_held_by(task, capacity, cards_by_kind), [_take(capacity, dict.fromkeys(its_ports, 1))])
+            capacity.allocations.append(Allocation(units, job, not task.is_wanted))
     for name in node.offers:
-        if room.kinds[name].bins == 1:  # the node's own word is ahead of swarm's when a task has just ended
-            room.free[name, 0] = min(room.free[name, 0], node.total(name) - node.used(name))
-    return room
+        if capacity.kinds[name].bins == 1:  # the node's own word is ahead of swarm's when a task has just ended
+            capacity.free[name, 0] = min(capacity.free[name, 0], node.total(name) - node.used(name))
+    return capacity
 
 
 def _kind_of(cards: list[Card]) -> Kind:
@@ -173,14 +189,14 @@ def _kind_of(cards: list[Card]) -> Kind:
     if any(card.slots > 1 for card in cards):
         return Kind("slot")
     sizes = [max(card.memory_mib or 0, 1024 * size_sold_gb(card.model, card.memory_mib)) for card in cards]
-    return Kind("slice" if any(card.parent for card in cards) else "card", min(sizes))
+    return Kind("slice" if any(card.parent for card in cards) else "card", min(sizes), max(sizes))
 
 
 def _bins(kind: str, cards: list[Card]) -> list[tuple[Bin, Card]]:
     return [((kind, index if card.slot_mib else 0), card) for index, card in enumerate(cards)]
 
 
-def _held_by(task: Task, room: Room, cards_by_kind: Mapping[str, list[Card]]) -> Units:
+def _held_by(task: Task, capacity: NodeCapacity, cards_by_kind: Mapping[str, list[Card]]) -> Units:
     """What its end would free. What the report does not show yet is taken off the room's free units."""
     reported: Units = {}
     unreported: dict[str, int] = {measure: task.reserved(measure) for measure in MEASURES if task.reserved(measure)}
@@ -194,14 +210,14 @@ def _held_by(task: Task, room: Room, cards_by_kind: Mapping[str, list[Card]]) ->
         reported = plus(reported, ({place: slots} for place, slots in held))
         if not held:
             unreported[kind] = amount(values)
-    return plus(reported, [_take(room, unreported)])
+    return plus(reported, [_take(capacity, unreported)])
 
 
-def _take(room: Room, wants: Wants) -> Units:
+def _take(capacity: NodeCapacity, wants: Wants) -> Units:
     taken: Units = {}
     for kind, number in wants.items():
-        taken.update(room.fit({kind: number}, room.free) or {(kind, 0): number})
-    room.free = plus(room.free, [taken], -1)
+        taken.update(capacity.fit({kind: number}, capacity.free) or {(kind, 0): number})
+    capacity.free = plus(capacity.free, [taken], -1)
     return taken
 
 
@@ -215,14 +231,22 @@ def demands_of(swarm: Swarm, reports: dict[str, Report]) -> list[Demand]:
         service = services[service_id]
         obstacles = Obstacles(swarm, service, [], reports)
         nodes = {
-            node.id
+            node.id: _most_new_tasks(service, node, tasks)
             for node in swarm.nodes
-            if own_node in ("", node.id) and all(each.reason in _OF_ROOM for each in obstacles.besides_free_units(node))
+            if own_node in ("", node.id)
+            and all(each.reason in _LACK_OF_UNITS for each in obstacles.besides_free_units(node))
         }
         reserved = {key: dig(service.template, "Resources", "Reservations", key) for key in MEASURES}
         wants = {kind: number for kind, number in (*service.wants.items(), *reserved.items()) if number}
         demands.append(Demand(service.name, wants, nodes, tasks))
     return demands
+
+
+def _most_new_tasks(service: Service, node: Node, waiting: int) -> int:
+    if service.host_ports:
+        return 1
+    limit = dig(service.template, "Placement", "MaxReplicas")
+    return limit - sum(task.service is service and task.is_holding for task in node.tasks) if limit else waiting
 
 
 def _needs_a_place(task: Task) -> bool:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swarmhook.jobs.decide import MOST_PASSES
+from swarmhook.jobs.schedule import MOST_PASSES
 
 from .cluster import Cluster, cards
 
@@ -222,3 +222,18 @@ def test_nobody_is_passed_more_than_eight_times(sizes, random):
         cluster.end(running.pop(random.randrange(len(running))))
 
     assert max(passed.values(), default=0) <= MOST_PASSES
+
+
+def test_a_job_that_asks_for_nothing_takes_the_smallest_card_that_serves():
+    cluster = Cluster(big=cards("a100", 1), small=cards("t4", 2))
+    cluster.submit("j")
+    assert cluster.start() == {"j": "small gpu_t4=1"}
+
+
+def test_no_job_is_stopped_for_replicas_that_may_not_share_a_node():
+    cluster = Cluster(a=cards("t4", 2))
+    cluster.submit("idle", priority="low")
+    cluster.start()
+    cluster.add_service("web", {"gpu_t4": 1}, placement={"MaxReplicas": 1})
+    cluster.tasks.append({**cluster.tasks[-1], "ID": "second", "Slot": 2})
+    assert cluster.decide().stopped == {}

@@ -1,0 +1,98 @@
+"""The queue as a user's command sees it, with the reason why each job waits."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from swarmhook.base.errors import Problem
+from swarmhook.swarm import relay, state
+from swarmhook.swarm.relay import Reading
+from swarmhook.swarm.state import Swarm
+
+from . import feasibility, queue, runs
+from .capacity import NodeCapacity, capacities_of
+from .job import Job, jobs_in
+from .record import Need
+from .runs import Cluster
+
+if TYPE_CHECKING:
+    import docker
+
+_TOO_OLD = Problem("it has a release that does not keep jobs' output", "upgrade swarmhook there")
+
+
+@dataclass
+class View:
+    swarm: Swarm
+    readings: list[Reading]
+    jobs: list[Job]  # those that are services
+    problems: list[Problem]
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return queue.cluster_of(self.swarm, relay.fresh_reports(self.readings), time.time())
+
+    @cached_property
+    def capacities(self) -> list[NodeCapacity]:
+        return capacities_of(self.swarm, self.cluster.reports, self.jobs)
+
+    @cached_property
+    def standstill(self) -> Problem | None:
+        """Why no job starts at all. A leader that is drained has no relay, so there only its existence tells."""
+        leader = next((node for node in self.swarm.nodes if node.is_leader), None)
+        if not leader or (leader.closed_as and relay.find(self.swarm)):
+            return None
+        if leader.id not in self.cluster.reports:
+            message = f"no job starts or is stopped while no monitor reports from the leading manager, {leader.name}"
+            return Problem(message, "run 'sudo swarmhook configure --monitor' on every manager")
+        if not self.cluster.is_heard(leader.id):
+            return Problem(f"the leading manager, {leader.name}, has an earlier release", "upgrade swarmhook there")
+        return None
+
+    @cached_property
+    def reasons(self) -> dict[str, str]:
+        """Why each waiting job waits, in the order of the queue."""
+        decision = queue.decision_for(self.swarm, self.cluster, self.jobs)
+        if self.standstill:
+            return dict.fromkeys(decision.order, self.standstill.message)
+        needs = {job.name: job.record.need for job in self.jobs}
+        lasting = {need: self._lasting_obstacle(need) for need in {needs[name] for name in decision.without_options}}
+        reasons = {name: decision.reasons.get(name, "it is about to start") for name in decision.order}
+        return {**reasons, **{name: why for name in decision.without_options if (why := lasting[needs[name]])}}
+
+    def _lasting_obstacle(self, need: Need) -> str:
+        """For a job that no end of another job would help."""
+        if never := feasibility.why_never(need, self.capacities):
+            return f"it can never start as the cluster is now, because {never}"
+        suitable = [each.node.id for each in self.capacities if feasibility.fitting_options(need, each)]
+        return next(filter(None, map(self._silence_of, suitable)), "")
+
+    def _silence_of(self, node_id: str) -> str:
+        if self.cluster.is_heard(node_id):
+            return ""
+        problem = next((each.problem for each in self.readings if each.node.id == node_id), None) or _TOO_OLD
+        return f"{self.cluster.name_of(node_id)} is not heard, because {problem}"
+
+    def doubt_about(self, job: Job) -> str:
+        """Why a job that counts as running may not be, or nothing."""
+        if not (run := job.record.active_run):
+            return ""
+        for rank in runs.ranks_of(job, run, self.cluster):
+            node = self.cluster.nodes.get(rank.node_id)
+            if node and node.state != "ready":
+                return f"swarm has lost touch with {node.name}"
+            if rank.task and rank.task.has_ended and (silence := self._silence_of(rank.node_id)):
+                return f"only its node can say how it ended, and {silence}"
+        return ""
+
+
+def of_the_queue(api: "docker.APIClient") -> View:
+    swarm = state.fetch(api)
+    return View(swarm, relay.read(api, swarm), *jobs_in(swarm))
+
+
+def of_the_nodes(api: "docker.APIClient") -> View:
+    """Without the jobs, so that a submission takes no longer behind a long queue."""
+    swarm = state.fetch_own(api)
+    return View(swarm, relay.read(api, swarm), [], [])
