@@ -117,7 +117,7 @@ def fetch(
     passed_over = [f"node.id!={node.id}" for node in swarm.nodes if only is not None and node.id not in only]
     services.create(api, _specification(swarm, service_name, Request(name, question), seconds, passed_over))
     try:
-        nodes = asked(services.wait_until(api, has_finished, seconds + _START_SECONDS, state.fetch_own))
+        nodes = asked(services.wait_until(api, has_finished, seconds + _START_SECONDS, only_own=True))
         found = task_logs.in_parallel(api, lambda node: _collect(api, node, tasks_on(node)), nodes, READ_SECONDS + 1)
     finally:
         services.remove(api, service_name)

@@ -106,15 +106,12 @@ def check(response: "requests.Response", purpose: str) -> None:
 
 
 def wait_until(
-    api: "docker.APIClient",
-    is_done: Callable[[Swarm], bool],
-    seconds: float,
-    fetch: Callable[["docker.APIClient"], Swarm] = state.fetch,
+    api: "docker.APIClient", is_done: Callable[[Swarm], bool], seconds: float, *, only_own: bool = False
 ) -> Swarm:
     """The swarm once the condition holds, or as it is when the time is up."""
     deadline = time.monotonic() + seconds
     while True:
         time.sleep(_POLL_SECONDS)
-        swarm = fetch(api)
+        swarm = state.fetch_own(api) if only_own else state.fetch(api)
         if is_done(swarm) or time.monotonic() > deadline:
             return swarm
