@@ -56,11 +56,8 @@ def _of_a_job(api: "docker.APIClient", name: str) -> Explanation | None:
     advice = []
     if record.state == "waiting":
         seen = view.of_the_queue(api)
-        reasons = seen.reasons
-        place = list(reasons).index(name) + 1 if name in reasons else 1
-        advice.append(
-            f"It is number {place} in the queue: {seen.standstill or reasons.get(name, 'it has just started')}"
-        )
+        why = seen.standstill or seen.reasons.get(name, "it has just started")
+        advice.append(f"It is number {seen.places.get(name, 1)} in the queue: {why}")
     elif record.state != "done":
         advice.append(f"It has ended: {record.note}. Read its output with 'swarmhook job logs {name}'")
     waiting = record.need.nodes if record.state == "waiting" else 0

@@ -1,27 +1,18 @@
 import sys
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
 
-from swarmhook.base import events
 from swarmhook.base.errors import SwarmhookError
-from swarmhook.base.shapes import Json
-from swarmhook.base.words import duration, listed
 from swarmhook.engine import client
-from swarmhook.formats.times import DAY
-from swarmhook.jobs import exchange, store, view
-from swarmhook.jobs.job import Job
+from swarmhook.jobs import exchange, store, terminal
 from swarmhook.jobs.output import Output
-from swarmhook.jobs.record import KEPT_SECONDS
 
-from . import job_run, job_watch, options, output
+from . import job_names, job_run, job_show, job_watch, output
 
 if TYPE_CHECKING:
     import docker
-
-_names = click.argument("names", metavar="JOB...", nargs=-1, required=True)
 
 
 @click.group(short_help="Run jobs that take turns on the GPUs.")
@@ -30,75 +21,14 @@ def job() -> None:
 
 
 job.add_command(job_run.run)
-
-
-@job.command(short_help="List the jobs, and say why each waits.")
-@options.as_json
-def ls(as_json: bool) -> None:
-    """List the jobs that run, then those that wait in their order, and then those that have ended."""
-    with client.connect_to_manager() as api:
-        seen = view.of_the_queue(api)
-        archived, unreadable = store.archived(api, seen.jobs)
-    reasons = seen.reasons
-    places = {name: place for place, name in enumerate(reasons, 1)}
-    jobs = sorted([*seen.jobs, *archived], key=lambda each: (each.ended, places.get(each.name, 0)))
-    names = {node.id: node.name for node in seen.swarm.nodes}
-    rows = [
-        _json(each, places.get(each.name), reasons.get(each.name) or seen.doubt_about(each), names) for each in jobs
-    ]
-    if as_json:
-        output.show_json({"jobs": rows})
-    elif jobs:
-        titles = ("PLACE", "JOB", "OWNER", "PRIORITY", "AGE", "STATE", "CARDS", "")
-        output.show(output.table([titles, *map(_row, jobs, rows)]))
-        if jobs[-1].record.end:
-            output.tell(f"A job's status and log stay for {KEPT_SECONDS // DAY} days after its end, or until 'job rm'.")
-    else:
-        output.show(["There is no job."])
-    for problem in filter(None, [*seen.problems, *unreadable, seen.standstill]):
-        output.tell(str(problem), "warning: ")
-
-
-def _json(job: Job, place: int | None, reason: str, node_names: dict[str, str]) -> Json:
-    record = job.record
-    run = record.last_run if record.state != "waiting" else None
-    where = run.place if run else None
-    return {
-        "name": job.name,
-        "owner": record.owner,
-        "priority": record.priority,
-        "state": record.state,
-        "place": place,
-        "reason": reason,
-        "note": record.note,
-        "wants": str(record.need),
-        "kind": where.kind if where else None,
-        "units": where.units if where else None,
-        "nodes": [node_names.get(node, node) for node in where.nodes] if where else [],
-        "submitted": events.timestamp(job.submitted),
-        "started": events.timestamp(run.started) if run and run.started else None,
-        "kept_until": events.timestamp(job.ended + KEPT_SECONDS) if record.end else None,
-        "requeued": record.losses,
-        "exit_status": record.end.status if record.end else None,
-    }
-
-
-def _row(job: Job, fields: Json) -> list[object]:
-    record = job.record
-    cards = f"{fields['units']} {fields['kind']}" if fields["kind"] else fields["wants"]
-    details = [fields["reason"], record.note]
-    if run := record.active_run:
-        how_long = f", for {duration(time.time() - run.started)}" if run.started else ""
-        details = [f"on {listed(fields['nodes'])}{how_long}", fields["reason"]]
-    age = duration(max(time.time() - job.submitted, 0))
-    said = "; ".join(filter(None, details))
-    return [fields["place"] or "", job.name, record.owner, record.priority, age, record.state, cards, said]
+job.add_command(job_show.ls)
+job.add_command(job_show.show)
 
 
 @job.command(short_help="Print a job's output.")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job has ended.")
 @click.option("-n", "--tail", metavar="N", type=click.IntRange(0), help="Only the last N lines of the last run.")
-@click.argument("name", metavar="JOB")
+@job_names.one
 def logs(name: str, follow: bool, tail: int | None) -> None:
     """Print the output of each run of JOB. With several nodes, each line begins with its rank."""
     copier = Output(output.tell, last_lines=tail)
@@ -112,11 +42,32 @@ def logs(name: str, follow: bool, tail: int | None) -> None:
     sys.exit(1 if copier.problems else 0)
 
 
+@job.command("exec", short_help="Run a command in a job.", context_settings={"allow_interspersed_args": False})
+@click.option("-i", "--interactive", is_flag=True, help="Pass this input on.")
+@click.option("-t", "--tty", is_flag=True, help="Give it a terminal.")
+@click.option("--rank", metavar="N", type=click.IntRange(0), default=0, help="On this node of a job with several.")
+@job_names.one
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def execute(interactive: bool, tty: bool, rank: int, name: str, command: tuple[str, ...]) -> None:
+    """Run COMMAND in JOB's container by 'docker exec', through ssh if that is on another machine."""
+    with client.connect_to_manager() as api:
+        target = terminal.target_of(api, store.find(api, name), rank)
+    flags = [flag for flag, is_given in (("-i", interactive), ("-t", tty)) if is_given]
+    arguments = ["exec", *flags, target.container, *command]
+    status = target.docker(*arguments)
+    # Docker's own failure and the command's can have the same status.
+    if status in (1, 125) and not target.answers():
+        raise target.unreachable(*arguments).error()
+    sys.exit(status)
+
+
 @job.command(short_help="Wait until jobs have ended.")
-@_names
-def wait(names: tuple[str, ...]) -> None:
+@job_names.owner
+@job_names.several
+def wait(patterns: tuple[str, ...], owner: str | None) -> None:
     """Wait for each JOB and print its exit status. Exits with the first status that is not 0."""
     with client.connect_to_manager() as api:
+        names = job_names.expand(api, patterns, owner)
         for name in names:
             store.find(api, name)
     statuses = []
@@ -127,20 +78,26 @@ def wait(names: tuple[str, ...]) -> None:
 
 
 @job.command(short_help="Stop jobs, or take them out of the queue.")
-@_names
-def cancel(names: tuple[str, ...]) -> None:
+@job_names.owner
+@job_names.several
+def cancel(patterns: tuple[str, ...], owner: str | None) -> None:
     """Cancel each JOB. One that runs is signalled, and killed after its grace period. Its log stays."""
 
     def act(api: "docker.APIClient", name: str) -> None:
         if not store.cancel(api, name):
             output.tell(f"{name} had already ended")
 
-    sys.exit(_for_each(names, act))
+    with client.connect_to_manager() as api:
+        names = job_names.expand(api, patterns, owner)
+        # The youngest go first, or each would start on the cards that the one before has left.
+        is_a_sweep = any(map(job_names.is_pattern, patterns))
+        sys.exit(_for_each(api, names[::-1] if is_a_sweep else names, act))
 
 
 @job.command(short_help="Remove jobs that have ended.")
-@_names
-def rm(names: tuple[str, ...]) -> None:
+@job_names.owner
+@job_names.several
+def rm(patterns: tuple[str, ...], owner: str | None) -> None:
     """Remove each JOB, with its status and its log."""
     removed = []
 
@@ -149,22 +106,21 @@ def rm(names: tuple[str, ...]) -> None:
         store.remove(api, found)
         removed.append(found)
 
-    status = _for_each(names, act)
     with client.connect_to_manager() as api:
+        status = _for_each(api, job_names.expand(api, patterns, owner), act)
         for problem in exchange.remove_output(api, removed):
             output.tell(str(problem), "warning: ")
     sys.exit(status)
 
 
-def _for_each(names: tuple[str, ...], act: Callable[["docker.APIClient", str], None]) -> int:
+def _for_each(api: "docker.APIClient", names: list[str], act: Callable[["docker.APIClient", str], None]) -> int:
     """Returns the exit status."""
-    has_failed = False
-    with client.connect_to_manager() as api:
-        for name in names:
-            try:
-                act(api, name)
-                output.show([name])
-            except SwarmhookError as error:
-                output.tell(str(error), "error: ")
-                has_failed = True
-    return 1 if has_failed else 0
+    status = 0
+    for name in names:
+        try:
+            act(api, name)
+            output.show([name])
+        except SwarmhookError as error:
+            output.tell(str(error), "error: ")
+            status = 1
+    return status

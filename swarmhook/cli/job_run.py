@@ -7,28 +7,31 @@ from typing import Any, get_args
 
 import click
 
-from swarmhook.base import ids, limits
-from swarmhook.base.errors import SwarmhookError
+from swarmhook.base import ids
 from swarmhook.base.words import quoted
 from swarmhook.engine import client
 from swarmhook.formats import sizes, times
-from swarmhook.jobs import container, feasibility, image, service, store, view
-from swarmhook.jobs.output import Output
+from swarmhook.jobs import container, service, submission
 from swarmhook.jobs.record import Need, Priority, Record
-from swarmhook.runtime.spec import environment_of
 from swarmhook.swarm import constraints
 from swarmhook.swarm.services import NAME_PREFIX
 
-from . import job_watch, options, output
+from . import docker_flags, job_attach, options, output
 
 _NAME = re.compile(r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?", re.ASCII)
 _MOST_NODES = 256
 
 
-@click.command(short_help="Submit a job.", context_settings={"allow_interspersed_args": False})
+@click.command(
+    cls=docker_flags.Command, short_help="Submit a job.", context_settings={"allow_interspersed_args": False}
+)
 @click.option("-d", "--detach", is_flag=True, help="Print the job's name and return.")
+@click.option("-i", "--interactive", is_flag=True, help="With -t, give it this terminal once it runs.")
+@click.option("-t", "--tty", is_flag=True, help="Give it a terminal.")
 @click.option("--name", help="The job's name. By default one is made up.")
-@click.option("--gpus", metavar="N", type=click.IntRange(1, limits.SLOTS), default=1, help="How many, on each node.")
+@click.option(
+    "--gpus", metavar="N|all", callback=docker_flags.parse_gpus, help="How many on each node, or a whole node."
+)
 @click.option("--kind", "kinds", metavar="KIND[,KIND...]", default="", help="The first of these that is free.")
 @options.parsed("--gpu-memory", "SIZE", sizes.parse_gpu_memory, "The least memory of each GPU, such as 24GB.")
 @click.option("--reserve", multiple=True, metavar="KIND=N", help="Reserve these too, on each node.")
@@ -45,14 +48,23 @@ _MOST_NODES = 256
 @click.option("--no-requeue", is_flag=True, help="Once it has started, never run it again.")
 @click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable.")
 @click.option("--env-file", multiple=True, metavar="FILE", help="Read variables from a file.")
-@click.option("-v", "--volume", multiple=True, metavar="SOURCE:TARGET[:ro]", help="Mount a volume, or a node's path.")
+@click.option(
+    "-v", "--volume", multiple=True, metavar="SOURCE:TARGET[:ro]", help="A volume, a node's path, or ./FOLDER."
+)
+@click.option("--mount", multiple=True, metavar="type=bind,...", help="The same, in Docker's long form.")
+@click.option("-p", "--publish", multiple=True, metavar="[HOSTPORT:]PORT", help="Open a port on the job's node.")
+@click.option("--secret", multiple=True, metavar="NAME", help="Give it a swarm secret, as /run/secrets/NAME.")
+@click.option("--device", multiple=True, metavar="PATH", help="Reserve the kind that offers this device.")
 @click.option("-w", "--workdir", metavar="DIR", help="The working folder in the container.")
 @click.option("-u", "--user", metavar="USER[:GROUP]", help="The user in the container.")
 @click.option("-l", "--label", multiple=True, metavar="KEY=VALUE", help="Label the container.")
 @click.option("--entrypoint", metavar="PROGRAM", help="Replace the image's entrypoint.")
-@click.option("--network", metavar="NAME", help="Attach it to an overlay network, or to host.")
+@click.option("--hostname", metavar="NAME", help="The container's host name.")
+@click.option("--network", "--net", metavar="NAME", help="Attach it to an overlay network, or to host.")
 @click.option("--init", is_flag=True, help="Run it under Docker's init, which passes signals on.")
 @click.option("--cap-add", multiple=True, metavar="NAME", help="Add a capability.")
+@click.option("--group-add", multiple=True, metavar="GROUP", help="Add a group to its user.")
+@click.option("--security-opt", multiple=True, metavar="OPTION", help="Such as seccomp=unconfined.")
 @click.option("--ulimit", multiple=True, metavar="NAME=LIMIT", help="Set a limit, such as memlock=-1.")
 @click.option("--cpus", metavar="N", type=click.FloatRange(0.001, 10**6), help="Reserve these, and use no more.")
 @options.parsed("--memory", "SIZE", sizes.parse, "Reserve this much of the node's, and use no more.", short="-m")
@@ -64,12 +76,13 @@ _MOST_NODES = 256
     default=10,
     help="How long it has to end after SIGTERM. The default is 10.",
 )
+@docker_flags.accepted
 @click.argument("image")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def run(
     detach: bool,
     name: str | None,
-    gpus: int,
+    gpus: int | None,
     kinds: str,
     gpu_memory: int | None,
     reserve: tuple[str, ...],
@@ -91,25 +104,50 @@ def run(
         raise click.BadParameter(f"use up to 63 letters, digits and dashes, not {quoted(name)}", param_hint="--name")
     if wrong := [rule for rule in constraint if not constraints.parse(rule)]:
         raise click.BadParameter(f"{quoted(wrong[0])} has neither == nor !=", param_hint="--constraint")
-    if no_requeue and priority == "low":
-        raise click.UsageError("a low job can be stopped at any time and run again, so it cannot have --no-requeue")
-    if nodes > 1 and given.network not in (None, "host"):
+    has_terminal = given.interactive and not detach
+    if has_terminal:
+        _check_terminal(given, nodes)
+    if (no_requeue or has_terminal) and priority == "low":
+        flag = "-it" if has_terminal else "--no-requeue"
+        raise click.UsageError(f"a low job can be stopped at any time and run again, so it cannot have {flag}")
+    if nodes > 1 and given.network not in (None, service.HOST_NETWORK):
         raise click.UsageError("the ranks of a job with --nodes use their nodes' own network, so leave --network out")
     if nodes > 1:
         # Ranks need no overlay network then, and reach each other at the full speed of their nodes.
         given = replace(given, network=service.HOST_NETWORK)
+    if given.network == "none":
+        raise click.UsageError("swarm cannot run a job with no network, so leave --network out")
     if time == 0:
         raise click.BadParameter("a job needs more time than none", param_hint="--time")
+
     others = {**dict(map(_reservation, reserve)), **given.measures}
     wanted = tuple(dict.fromkeys(map(options.checked_kind, ids.split_list(kinds))))
-    need = Need(gpus, wanted, gpu_memory or 0, nodes, tuple(others.items()), constraint)
-    record = Record((owner or getpass.getuser()).strip(), need, priority, time or 0, not no_requeue)
+    need = Need(1 if gpus is None else gpus, wanted, gpu_memory or 0, nodes, tuple(others.items()), constraint)
+    record = Record(
+        owner=(owner or getpass.getuser()).strip(),
+        need=need,
+        priority=priority,
+        seconds=time or 0,
+        may_requeue=not no_requeue and not has_terminal,
+        has_terminal=has_terminal,
+    )
+    with client.connect_to_manager() as api:
+        for note in submission.submit(api, name, record, given, asks_for_gpus=bool(gpu_memory) or gpus is not None):
+            output.tell(note, "warning: ")
+    if not detach:
+        sys.exit(job_attach.with_terminal(name) if has_terminal else job_attach.with_output(name))
+    output.show([name])
+    if given.publish:
+        output.tell(f"Once it runs, 'swarmhook job show {name}' prints the address to open.")
 
-    _submit(name, record, given)
-    if detach:
-        output.show([name])
-    else:
-        sys.exit(_attach(name))
+
+def _check_terminal(given: container.Options, nodes: int) -> None:
+    if not given.tty:
+        raise click.UsageError("swarm cannot tell a job that its input has ended, so write -it, or mount the input")
+    if not sys.stdin.isatty():
+        raise click.UsageError("-it needs a terminal, and the input is none, so leave -it out")
+    if nodes > 1:
+        raise click.UsageError("-it is for one node; for a shell in a rank, use 'swarmhook job exec -it --rank N'")
 
 
 def _reservation(text: str) -> tuple[str, int]:
@@ -117,39 +155,3 @@ def _reservation(text: str) -> tuple[str, int]:
     if not kind or not (number := ids.whole_number(digits)):
         raise click.BadParameter(f"write KIND=N, as in rdma=1, not {quoted(text)}", param_hint="--reserve")
     return kind, number
-
-
-def _submit(name: str, record: Record, given: container.Options) -> None:
-    template = container.template(given)
-    variables = environment_of(template["ContainerSpec"]["Env"])
-    with client.connect_to_manager() as api:
-        seen = view.of_the_nodes(api)
-        login = image.login_for(api, given.image)
-        resolved = image.resolve(api, given.image, login)
-        template["ContainerSpec"]["Image"] = resolved.reference
-        need = replace(record.need, architectures=resolved.architectures)
-        if given.network == service.HOST_NETWORK and (port := ids.whole_number(variables.get("MASTER_PORT", ""))):
-            need = replace(need, ports=(f"{port}/tcp",))
-        if never := feasibility.why_never(need, seen.capacities):
-            raise SwarmhookError(f"the job was not submitted, because {never.message}", never.fix)
-        own_variables = tuple(variable for variable in service.VARIABLES if variable in variables)
-        record = replace(record, need=need, own_variables=own_variables)
-        store.submit(api, service.new(name, record, template), login)
-    if seen.standstill:
-        output.tell(str(seen.standstill), "warning: ")
-
-
-def _attach(name: str) -> int:
-    """Returns its exit status. A second Ctrl-C, or a lost terminal, leaves the job to itself."""
-    copier = Output(output.tell, is_new=True)
-    try:
-        return job_watch.until_it_ends(name, copier).status
-    except KeyboardInterrupt:
-        try:
-            with client.connect_to_manager() as api:
-                store.cancel(api, name)
-        except SwarmhookError as error:
-            message = f"the job {name} was not cancelled: {error.problem.message}"
-            raise SwarmhookError(message, error.problem.fix) from None
-        output.tell(f"Cancelled the job {name}, and waiting for it to stop.")
-        return job_watch.until_it_ends(name, copier).status

@@ -1,14 +1,17 @@
 """Following one job to its end, and saying on stderr what it waits for."""
 
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.words import listed
 from swarmhook.engine import client
 from swarmhook.jobs import store, view
 from swarmhook.jobs.job import Job
 from swarmhook.jobs.output import Output
 from swarmhook.jobs.record import End
+from swarmhook.swarm import state
 
 from . import output
 
@@ -25,24 +28,36 @@ _LAST_WORD_SECONDS = 10
 
 
 def until_it_ends(name: str, copier: Output | None = None) -> End:
-    """Once it has found the job, it outlasts a manager that is away."""
     watch = _Watch(name, copier)
-    while True:
-        try:
-            with client.connect_to_manager() as api:
-                while not (end := watch.look(api)):
-                    time.sleep(_LOOK_SECONDS)
-                return end
-        except SwarmhookError as error:
-            if isinstance(error, store.NoSuchJob) or not watch.has_found_it:
-                raise
-            watch.say(f"Waiting for the manager: {error.problem.message}.")
-            time.sleep(_RETRY_SECONDS)
+    end = watch.until(watch.is_over).record.end
+    assert end
+    return end
+
+
+def until_it_runs(name: str) -> Job:
+    """Or until it has ended."""
+
+    def runs(job: Job) -> bool:
+        run = job.record.active_run
+        return bool(job.record.end or (run and any(task.state == "running" for task in job.tasks_of(run))))
+
+    return _Watch(name, None).until(runs)
+
+
+def ends_within(name: str, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    with client.connect_to_manager() as api:
+        while not store.find(api, name).record.end:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_LOOK_SECONDS)
+    return True
 
 
 class _Watch:
     def __init__(self, name: str, copier: Output | None) -> None:
-        self.has_found_it = False
+        self._has_found_it = False
+        self._ports: object = None
         self._name = name
         self._copier = copier
         self._said = ""
@@ -54,23 +69,44 @@ class _Watch:
             output.tell(news)
         self._said = news
 
-    def look(self, api: "docker.APIClient") -> End | None:
-        """Its end, once its containers have ended too."""
+    def until(self, is_awaited: Callable[[Job], bool]) -> Job:
+        """Once it has found the job, it outlasts a manager that is away."""
+        while True:
+            try:
+                with client.connect_to_manager() as api:
+                    while not (job := self._look(api, is_awaited)):
+                        time.sleep(_LOOK_SECONDS)
+                    return job
+            except SwarmhookError as error:
+                if isinstance(error, store.NoSuchJob) or not self._has_found_it:
+                    raise
+                self.say(f"Waiting for the manager: {error.problem.message}.")
+                time.sleep(_RETRY_SECONDS)
+
+    def _look(self, api: "docker.APIClient", is_awaited: Callable[[Job], bool]) -> Job | None:
         job = store.find(api, self._name)
-        self.has_found_it = True
-        is_over = self._is_over(job)
+        self._has_found_it = True
+        is_done = is_awaited(job)
+        self._tell_addresses(api, job)
         if self._copier:
-            self._copier.copy(api, job, follow=not is_over)
-        if not is_over:
+            self._copier.copy(api, job, follow=not is_done)
+        if not is_done:
             self._tell_progress(api, job)
             return None
         for problem in self._copier.problems if self._copier else ():
             output.tell(str(problem), "error: ")
-        if job.record.note:
+        if job.record.end and job.record.note and is_awaited == self.is_over:
             self.say(f"The job {job.name} has ended: {job.record.note}.")
-        return job.record.end
+        return job
 
-    def _is_over(self, job: Job) -> bool:
+    def _tell_addresses(self, api: "docker.APIClient", job: Job) -> None:
+        if (ports := job.open_ports) and ports != self._ports:
+            self._ports = ports
+            addresses = view.addresses_of(job, state.build(api.nodes(), [], []).nodes)
+            output.tell(f"The job {job.name} is at {listed(addresses)}")
+
+    def is_over(self, job: Job) -> bool:
+        """Whether it has ended, and its containers have too."""
         run = job.record.last_run
         if not job.record.end or job.is_stopping:
             return False
@@ -81,11 +117,10 @@ class _Watch:
         record, run = job.record, job.record.active_run
         is_time_for_a_reason = time.monotonic() > self._next_reason
         if record.state == "waiting" and is_time_for_a_reason:
-            reasons = self._view(api).reasons
-            if job.name in reasons:
+            seen = self._view(api)
+            if place := seen.places.get(job.name):
                 again = f" It went back there because {record.note}." if record.note else ""
-                place = list(reasons).index(job.name) + 1
-                self.say(f"The job {job.name} is number {place} in the queue: {reasons[job.name]}.{again}")
+                self.say(f"The job {job.name} is number {place} in the queue: {seen.reasons[job.name]}.{again}")
         elif run and any(task.has_ended for task in job.tasks_of(run)):
             if is_time_for_a_reason and (doubt := self._view(api).doubt_about(job)):
                 self.say(f"The job {job.name} has stopped, but {doubt}.")

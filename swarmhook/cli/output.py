@@ -15,6 +15,7 @@ from swarmhook.base.words import printable
 _WORD = re.compile(r"(?:(?<!\w)'[^']*'(?!\w)|\S)+")
 _NARROWEST_COLUMN = 20
 _NARROWEST_NOTES = 30
+_DEEPEST_NOTES = 12
 _LEAD_COLOURS = {"error: ": "red", "warning: ": "yellow"}
 
 
@@ -76,7 +77,7 @@ def table_with_notes(rows: list[Row]) -> list[str]:
     widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
     longest_note = max(len(note) for row in rows for note in row.notes)
     fit_beside = width() - sum(widths) >= min(longest_note, _NARROWEST_NOTES)
-    indent = sum(widths) if fit_beside else widths[0]
+    indent = sum(widths) if fit_beside else min(widths[0], _DEEPEST_NOTES)
 
     lines = []
     for row, texts in zip(rows, cells, strict=True):

@@ -79,6 +79,7 @@ def _holder(holder: Holder) -> Json:
         "service": holder.service,
         "stack": holder.stack,
         "task": holder.task,
+        "owner": holder.owner,
         "since": timestamp(holder.since),
         "slots": holder.slots,
         "reserved": not holder.is_open,

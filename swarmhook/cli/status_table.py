@@ -95,6 +95,8 @@ def _on_every_card(report: Report) -> dict[str, User]:
 def _holder(holder: Holder, report: Report) -> str:
     name = holder.short_name
     facts = ["open" if holder.task else "--gpus"] if holder.is_open else []
+    if holder.owner:
+        facts.append(f"job of {holder.owner}")
     if holder.service and holder.service not in name:
         facts.append(f"service {holder.service}")
     if holder.stack:

@@ -63,6 +63,11 @@ def connect_to_manager(root: str = "") -> Iterator["docker.APIClient"]:
         yield api
 
 
+def current_address() -> str:
+    """That of the daemon which DOCKER_HOST or the current context names."""
+    return str(_parameters("", local=False)["base_url"])
+
+
 def _parameters(root: str, local: bool) -> dict[str, Any]:
     """The address as `base_url`, and whatever TLS needs."""
     from docker.context import ContextAPI

@@ -14,7 +14,7 @@ from swarmhook.swarm.placement import Obstacles
 from swarmhook.swarm.state import MEASURES, Node, Service, Swarm, Task, amount
 
 from .job import Job
-from .record import Need
+from .record import ALL_GPUS, Need
 
 # A task's units of one kind all come from one bin: its node, or with sharing by size one card.
 Bin = tuple[str, int]  # a kind, and a number from 0
@@ -36,6 +36,7 @@ class Kind:
     largest_card_mib: int = 0
     slot_mib: int = 0
     bins: int = 1
+    cards_in_service: int = 0
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Allocation:
 class NodeCapacity:
     node: Node
     kinds: dict[str, Kind] = field(default_factory=dict)
+    network_mounts: list[str] | None = None  # None while it does not report
     size: Units = field(default_factory=dict)  # in service or not
     # A node that is closed, or does not report, has neither of these.
     free: Units = field(default_factory=dict)
@@ -97,29 +99,39 @@ def plus(units: Units, others: Iterable[Units], sign: int = 1) -> Units:
 
 
 def options(need: Need, capacity: NodeCapacity) -> list[Option]:
-    """Whatever is free there now."""
-    node = capacity.node
-    is_for_its_image = not need.architectures or node.architecture in need.architectures
-    if node.id in need.excluded_nodes or not is_for_its_image or not constraints.allow(list(need.constraints), node):
+    """The ways in which the node could give the job its GPUs, whatever is free there now."""
+    if not _may_run_on(need, capacity):
         return []
     found = []
     for name, kind in capacity.kinds.items():
         if (need.kinds and name not in need.kinds) or name in dict(need.others):
             continue
         choice = need.kinds.index(name) if need.kinds else 0
+        cards = kind.cards_in_service if need.gpus == ALL_GPUS else need.gpus
         if kind.unit == "unknown":
-            found.append(Option((choice, 0), name, need.gpus))
+            found.append(Option((choice, 0), name, need.gpus or capacity.node.total(name)))
+        elif not cards or (kind.unit == "slot" and need.gpus != 1):
+            continue  # several slots could all lie on one card
         elif not need.gpu_mib:
-            # Several slots could all lie on one card.
-            if kind.unit == "card" or (need.kinds and (kind.unit != "slot" or need.gpus == 1)):
-                found.append(Option((choice, 0), name, need.gpus))
+            if need.kinds or kind.unit == "card":
+                found.append(Option((choice, 0), name, cards))
         elif kind.slot_mib:
             slots = -(-need.gpu_mib // kind.slot_mib)
-            if need.gpus == 1:  # a task's slots all lie on one card
-                found.append(Option((choice, slots * kind.slot_mib), name, slots))
+            found.append(Option((choice, slots * kind.slot_mib), name, slots))
         elif kind.card_mib >= need.gpu_mib and (kind.unit == "card" or (kind.unit == "slice" and need.gpus == 1)):
-            found.append(Option((choice, kind.card_mib), name, need.gpus))
+            found.append(Option((choice, kind.card_mib), name, cards))
     return found
+
+
+def _may_run_on(need: Need, capacity: NodeCapacity) -> bool:
+    node, mounts = capacity.node, capacity.network_mounts
+    if node.id in need.excluded_nodes or (need.architectures and node.architecture not in need.architectures):
+        return False
+    if (need.home_node or need.network_mounts) and node.id != need.home_node:
+        has_its_folders = need.network_mounts and (mounts is None or set(need.network_mounts) <= set(mounts))
+        if not has_its_folders:
+            return False
+    return constraints.allow(list(need.constraints), node)
 
 
 def wants_of(need: Need, kind: str, units: int) -> Wants:
@@ -146,7 +158,7 @@ def capacities_of(swarm: Swarm, reports: Mapping[str, Report], jobs: list[Job]) 
 
 
 def _capacity_of(node: Node, report: Report | None, jobs: Mapping[str, Job], ports: set[str]) -> NodeCapacity:
-    capacity = NodeCapacity(node)
+    capacity = NodeCapacity(node, network_mounts=report.network_mounts if report else None)
     cards_by_kind = {
         kind: [card for card in report.cards if kind in card.kinds] if report else [] for kind in node.offers
     }
@@ -183,13 +195,16 @@ def _capacity_of(node: Node, report: Report | None, jobs: Mapping[str, Job], por
 
 def _kind_of(cards: list[Card]) -> Kind:
     if not cards or not cards[0].is_gpu:  # even another vendor's card is given only to a job that names its kind
-        return Kind("other")
+        return Kind("other", cards_in_service=sum(card.state == "ready" for card in cards))
     if slot_mib := cards[0].slot_mib:
         return Kind("slot", slot_mib=slot_mib, bins=len(cards))
     if any(card.slots > 1 for card in cards):
         return Kind("slot")
+    in_service = sum(card.state == "ready" for card in cards)
     sizes = [max(card.memory_mib or 0, 1024 * size_sold_gb(card.model, card.memory_mib)) for card in cards]
-    return Kind("slice" if any(card.parent for card in cards) else "card", min(sizes), max(sizes))
+    return Kind(
+        "slice" if any(card.parent for card in cards) else "card", min(sizes), max(sizes), cards_in_service=in_service
+    )
 
 
 def _bins(kind: str, cards: list[Card]) -> list[tuple[Bin, Card]]:

@@ -36,6 +36,12 @@ def why_never(need: Need, capacities: list[NodeCapacity]) -> Problem | None:
     if mixed := [name for name, kind in allowed if kind.card_mib < need.gpu_mib <= kind.largest_card_mib]:
         message = f"{mixed[0]} pools cards of several sizes, and a task may get the smallest"
         return Problem(message, f"to give each model a kind of its own, {_CONFIGURE.format('--by-model')}")
+    if (need.home_node or need.network_mounts) and not why_never(
+        replace(need, home_node="", network_mounts=()), capacities
+    ):
+        message = "the nodes that could run it do not have the folder that it mounts from here"
+        fix = "submit it on such a node, keep the folder on a network file system, or give its full path on those nodes"
+        return Problem(message, fix)
     can = f"only {counted(most, 'node')} could" if most else "no node could ever"
     return Problem(f"{can} give it {replace(need, nodes=1)}{_limits_of(need)}", _what_there_is(capacities))
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 from swarmhook.base import ids
 from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.base.labels import JOB_LABEL, RUN_LABEL
+from swarmhook.engine.client import dig
 from swarmhook.formats import store, times
 from swarmhook.swarm.services import NAME_PREFIX
 from swarmhook.swarm.state import Json, Service, Swarm, Task
@@ -37,6 +38,17 @@ class Job:
     def ended(self) -> float:
         """0 until it has."""
         return self.record.end.time if self.record.end else 0
+
+    @property
+    def open_ports(self) -> list[tuple[str, int]]:
+        """While it runs, each node's id with a port that it has there."""
+        run = self.record.active_run
+        found = []
+        for task in (task for task in self.tasks_of(run) if task.state == "running") if run else ():
+            published = [port["PublishedPort"] for port in dig(task.raw, "Status", "PortStatus", "Ports") or ()]
+            reserved = [int(port.partition("/")[0]) for port in self.record.need.ports]
+            found += [(task.node_id, port) for port in sorted({*published, *reserved})]
+        return found
 
     def tasks_of(self, run: Run) -> list[Task]:
         return [task for task in self.tasks if run_of(task) == run.number]

@@ -14,7 +14,7 @@ from swarmhook.swarm.state import Swarm
 from . import feasibility, runs, service, store
 from .capacity import capacities_of, demands_of
 from .job import Job, jobs_in
-from .record import KEPT_SECONDS, NOT_RUN, Record
+from .record import CANCELLED, KEPT_SECONDS, NOT_RUN, Record
 from .runs import Cluster
 from .schedule import Decision, decide
 
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 # The queue counts as in use for this long after its last job, so that the swarm's settings do not change with each.
 _IN_USE_SECONDS = 10 * times.MINUTE
+# How often a terminal shows that it is still there, and how long its job outlasts it.
+RENEWAL_SECONDS = times.MINUTE
+_LOST_TERMINAL_SECONDS = 5 * RENEWAL_SECONDS
 
 
 @dataclass
@@ -31,6 +34,8 @@ class Memory:
 
     last_in_use: float | None = None
     next_expiry: float = 0
+    last_pass: float = 0
+    attending_since: float = 0  # without a break, in which no terminal could have reached a manager
 
     def is_in_use(self, now: float) -> bool:
         return self.last_in_use is not None and now - self.last_in_use < _IN_USE_SECONDS
@@ -67,9 +72,12 @@ def attend(
     cluster = cluster_of(swarm, reports, now)
     if any(not job.record.end for job in jobs):
         memory.last_in_use = now
+    if now - memory.last_pass > RENEWAL_SECONDS:
+        memory.attending_since = now
+    memory.last_pass = now
     changes: list[str] = []
     changed = set()
-    for job, record in _changes(swarm, cluster, jobs):
+    for job, record in _changes(swarm, cluster, jobs, memory):
         assert job.service
         changed.add(job.name)
         try:
@@ -99,9 +107,9 @@ def _remove_expired(api: "docker.APIClient", now: float) -> Iterator[str]:
             yield f"removed the job {job.name}, which ended long ago"
 
 
-def _changes(swarm: Swarm, cluster: Cluster, jobs: list[Job]) -> Iterator[tuple[Job, Record]]:
+def _changes(swarm: Swarm, cluster: Cluster, jobs: list[Job], memory: Memory) -> Iterator[tuple[Job, Record]]:
     """At most one for each job. One that has just gone back into the queue must have its place before any starts."""
-    reviewed = {job.name: _reviewed(job, swarm, cluster) for job in jobs}
+    reviewed = {job.name: _reviewed(job, swarm, cluster, memory) for job in jobs}
     changed = [
         job
         for job in jobs
@@ -126,16 +134,18 @@ def _changes(swarm: Swarm, cluster: Cluster, jobs: list[Job]) -> Iterator[tuple[
         yield unchanged[name], replace(unchanged[name].record, passed=passed)
 
 
-def _reviewed(job: Job, swarm: Swarm, cluster: Cluster) -> Record:
+def _reviewed(job: Job, swarm: Swarm, cluster: Cluster, memory: Memory) -> Record:
     """The same object if nothing is to change."""
     record = runs.review(job, cluster) if job.record.runs else job.record
     if record.state == "waiting" and record.need.excluded_nodes:
         capacities = capacities_of(swarm, cluster.reports, [job])
         if feasibility.why_never(record.need, capacities):
-            note = (
-                f"{record.note}, and no node that could run it has every path that it mounts; create the folder first"
-            )
-            record = record.ended("failed", NOT_RUN, note, cluster.now)
+            note = "no node that could run it has every path that it mounts; create the folder first"
+            record = record.ended("failed", NOT_RUN, f"{record.note}, and {note}", cluster.now)
+    if record.has_terminal and record.state in ("waiting", "running") and record.state == job.record.state:
+        renewed = times.parse_date(str(job.service and job.service.raw.get("UpdatedAt"))) or 0
+        if cluster.now - max(renewed, memory.attending_since) > _LOST_TERMINAL_SECONDS:
+            record = record.ended("cancelled", CANCELLED, "its terminal was lost", cluster.now)
     return job.record if record == job.record else record
 
 

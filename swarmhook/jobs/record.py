@@ -10,6 +10,7 @@ from swarmhook.swarm.state import MEASURES
 KEPT_SECONDS = 14 * times.DAY
 # The first is docker run's, the second that of timeout, and the third a shell's for Ctrl-C.
 NOT_RUN, TIMED_OUT, CANCELLED = 125, 124, 130
+ALL_GPUS = 0
 
 Priority = Literal["high", "normal", "low"]
 FinalState = Literal["done", "failed", "cancelled", "timed-out"]
@@ -20,7 +21,7 @@ State = Literal["waiting", "starting", "running", FinalState]
 class Need:
     """What a job asks of each of its nodes."""
 
-    gpus: int = 1
+    gpus: int = 1  # or ALL_GPUS, for all of the node's cards of one kind
     kinds: tuple[str, ...] = ()  # the preferred one first; with none, any will do
     gpu_mib: int = 0
     nodes: int = 1
@@ -29,9 +30,14 @@ class Need:
     architectures: tuple[str, ...] = ()  # those that its image is for, if its registry told them
     ports: tuple[str, ...] = ()  # of the node, as in "8888/tcp"
     excluded_nodes: tuple[str, ...] = ()  # the ids of those that lack a path which it mounts
+    # With a relative path, it runs only on the node where it was submitted, or on one with these network mounts.
+    home_node: str = ""
+    network_mounts: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         text = f"{self.gpus} {' or '.join(self.kinds)}" if self.kinds else counted(self.gpus, "GPU")
+        if self.gpus == ALL_GPUS:
+            text = f"all {' or '.join(self.kinds) or 'GPUs'}"
         if self.gpu_mib:
             text += f" of {gigabytes(self.gpu_mib)} GB"
         text = listed([text, *(f"{number} {kind}" for kind, number in self.others if kind not in MEASURES)])
@@ -93,6 +99,8 @@ class Record:
     priority: Priority = "normal"
     seconds: float = 0  # its time limit, if it has one
     may_requeue: bool = True
+    has_terminal: bool = False  # it ends when its terminal is lost
+    renewals: int = 0  # its terminal counts this up, to show that it is still there
     own_variables: tuple[str, ...] = ()  # those that the queue would set, and that its owner has set instead
     passed: int = 0  # how many later jobs have started on cards that it needs
     losses: int = 0  # how often the cluster has cost it a run
@@ -109,6 +117,12 @@ class Record:
     @property
     def active_run(self) -> Run | None:
         return self.runs[-1] if self.runs and not self.runs[-1].end else None
+
+    @property
+    def deadline(self) -> float | None:
+        """When the time limit of its present run ends."""
+        run = self.active_run
+        return run.started + self.seconds if run and run.started and self.seconds else None
 
     @property
     def state(self) -> State:

@@ -17,6 +17,7 @@ from .job import Job
 from .record import Need, Place, Priority
 
 MOST_PASSES = 8
+IN_USE = "the cards that it needs are in use"
 
 NodesByOption = dict[Option, list[NodeCapacity]]
 
@@ -54,7 +55,7 @@ def decide(
 
 def _cards_in(place: Place, need: Need) -> int:
     """A share of one card's memory counts as one card, however many slots it has."""
-    return (need.gpus if need.gpu_mib else place.units) * len(place.nodes)
+    return (1 if need.gpu_mib and need.gpus == 1 else place.units) * len(place.nodes)
 
 
 def _in_order(waiting: list[Job], held: Counter[str]) -> Iterator[Job]:
@@ -308,7 +309,9 @@ class _Plan:
                 reason = "the cards that could run it are held by services, out of service, or on a node that is away"
             elif all(keepers):
                 reason = f"{keepers[0]} comes first on the cards that it needs"
+            elif need.ports:
+                reason = f"the cards that it needs, or the port {listed(list(need.ports))} beside them, are in use"
             else:
-                reason = "the cards that it needs are in use"
+                reason = IN_USE
             self._reasons[need] = reason
         return self._reasons[need]

@@ -26,7 +26,7 @@ _NOWHERE = {"Constraints": ["node.id==stopped-by-swarmhook"]}
 _PORTS = range(29500, 32000)
 
 
-def new(name: str, record: Record, template: Json) -> Json:
+def new(name: str, record: Record, template: Json, ports: list[Json] | None = None) -> Json:
     template = copy.deepcopy(template)
     container = template["ContainerSpec"]
     grace = str(container["StopGracePeriod"] // 10**9)
@@ -39,7 +39,7 @@ def new(name: str, record: Record, template: Json) -> Json:
         "TaskTemplate": template,
         "Mode": {"Replicated": {"Replicas": 0}},
         "UpdateConfig": {"Parallelism": 0, "FailureAction": "continue"},
-        "EndpointSpec": {"Mode": "dnsrr"},  # or each waiting job would use up an address
+        "EndpointSpec": {"Mode": "dnsrr", "Ports": ports},  # in another mode each waiting job would take an address
     }
 
 

@@ -91,6 +91,12 @@ def archived(api: "docker.APIClient", live: list[Job]) -> tuple[list[Job], list[
     return sorted((job for job in jobs if job.name not in names), key=lambda job: job.ended), problems
 
 
+def every_job(api: "docker.APIClient") -> list[Job]:
+    """Without their tasks."""
+    live = jobs_in(state.build([], api.services({"label": JOB_LABEL}), []))[0]  # type: ignore[no-untyped-call]
+    return [*live, *archived(api, live)[0]]
+
+
 def archive(api: "docker.APIClient", job: Job) -> None:
     """Moves an ended job's record into a config. A crash between the two steps leaves both, and loses nothing."""
     config = config_of(job)

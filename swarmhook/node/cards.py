@@ -27,6 +27,7 @@ class Holder:
     service: str = ""
     stack: str = ""
     task: str = ""  # swarm's id for it
+    owner: str = ""  # of a job
     slots: int = 1
     since: int = 0
     memory_mib: int = 0  # what it reserved, on a card that is shared by size
@@ -92,6 +93,7 @@ class Card:
     utilisation: int | None = None  # percent
     memory_used_mib: int | None = None
     free_slots: int = _UNSET  # what the allocator could give out
+    paths: list[str] = field(default_factory=list)  # of a device
     holders: list[Holder] = field(default_factory=list)
     users: list[User] = field(default_factory=list)
     processes: list[Process] | None = field(default=None, metadata=NOT_STORED)

@@ -16,6 +16,7 @@ from . import cdi_index
 from .settings import Settings
 
 FORMS = "a path such as /dev/fuse, several joined by commas, or a CDI name such as amd.com/gpu=0 or amd.com/gpu"
+_MOST_PATHS = 16
 _CDI_NAME = re.compile(r"[\w.-]+/[\w.-]+(=[A-Za-z0-9][\w.:/-]*)?", re.ASCII)
 _PATH = re.compile(r"(/(?!\.\.?(/|$))[\w#+.:=@-]+)+")
 
@@ -43,6 +44,14 @@ class Devices:
             return [self._root + path for path in nodes_behind(self._root, name)]
         edits = self.index["devices"][name]["edits"] if name in self.index["devices"] else {}
         return [node.get("hostPath") or node["path"] for node in edits.get("deviceNodes", ())]
+
+    def paths(self, name: str) -> list[str]:
+        """All that a container gets of it, by which `job run --device` finds its kind."""
+        if name.startswith("/"):
+            return sorted({*name.split(), *nodes_behind(self._root, name)})[:_MOST_PATHS]
+        with suppress(cdi.NotCovered):
+            return sorted(node["path"] for node in cdi.Edits([name], self.index).nodes)[:_MOST_PATHS]
+        return []
 
     def numbers(self, name: str) -> set[tuple[int, int]]:
         """What tells its nodes from others, whichever links lead to them."""

@@ -11,7 +11,7 @@ from swarmhook.nvidia import health
 from swarmhook.runtime.allocator import Allocator, Holdings
 from swarmhook.runtime.leases import is_alive
 
-from . import idle, occupants, reports
+from . import idle, mounts, occupants, reports
 from .cards import Card
 from .occupants import Occupants
 from .reports import Claim, Event, Report, Supply
@@ -52,6 +52,7 @@ def look(node: Survey) -> Report:
         events=recent_events(node.root, RECENT_EVENTS),
         denied=denied_containers(node.root),
         problems=_problems(node, docker_problem),
+        network_mounts=mounts.network_mounts(node.root),
         driver=node.inventory.driver,
         node=os.uname().nodename,
     )
@@ -81,6 +82,7 @@ def _cards(node: Survey, present: Occupants, free_slots: Counter[str]) -> list[C
         if not card.is_gpu:
             card.holders = [replace(holder, memory_mib=0) for holder in present.holders_of(card)]
             card.health_known = True  # it is either there or not
+            card.paths = node.devices.paths(card.uuid) if node.devices else []
             continue
         reading = said.card_of(card.parent or card.uuid, card.index)  # a slice has its card's health
         unknown = health.why_unknown(reading)

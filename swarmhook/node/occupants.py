@@ -10,6 +10,7 @@ from typing import Literal
 
 from swarmhook.base import files, ids, limits
 from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.labels import OWNER_LABEL
 from swarmhook.base.shapes import Json, Lease
 from swarmhook.engine.containers import Container
 from swarmhook.nvidia.gpus import Gpu
@@ -166,6 +167,7 @@ class Occupants:
                 service=container.service,
                 stack=container.stack,
                 task=container.task,
+                owner=container.labels.get(OWNER_LABEL, ""),
                 slots=max(card.slots, 1) if card.uuid in units else len(units),
                 since=lease["since"],
                 memory_mib=lease["memory_mib"],

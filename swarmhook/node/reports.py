@@ -78,6 +78,7 @@ class Report:
     events: list[Event] = field(default_factory=list)  # oldest first
     problems: list[Problem] = field(default_factory=list)  # what could not be seen, and why
     driver: str = ""
+    network_mounts: list[str] = field(default_factory=list)
     denied: list[str] = field(default_factory=list)  # the latest containers that were denied a GPU, by short id
     # Only a monitor fills in these. That of release 0.3 keeps no runs, and leaves `unfinished_runs` out.
     endings: list[Ending] | None = None  # the latest

@@ -25,6 +25,7 @@ def cards(model, number, kind="", slots=1, slot_mib=0):
 class Cluster:
     def __init__(self, **cards_by_node):
         self.cards = cards_by_node
+        self.network_mounts = {}
         self.services, self.tasks = {}, []
         self._clock = itertools.count(1)
 
@@ -32,8 +33,8 @@ class Cluster:
         second = next(self._clock)
         return f"2026-01-01T{second // 3600:02}:{second // 60 % 60:02}:{second % 60:02}Z"
 
-    def submit(self, name, gpus=1, owner="ann", priority="normal", passed=0, **need):
-        record = Record(owner, Need(gpus, **need), priority, passed=passed)
+    def submit(self, name, gpus=1, owner="ann", priority="normal", passed=0, seconds=0, **need):
+        record = Record(owner, Need(gpus, **need), priority, seconds, passed=passed)
         self.services[name] = {"ID": name, "CreatedAt": self._stamp(), "Spec": service.new(name, record, TEMPLATE)}
 
     def add_service(self, name, wants, on=None, **more):
@@ -79,7 +80,10 @@ class Cluster:
 
     @property
     def reports(self):
-        return {f"id-{name}": Report(own, endings=[], unfinished_runs=[]) for name, own in self.cards.items()}
+        return {
+            f"id-{name}": Report(own, endings=[], unfinished_runs=[], network_mounts=self.network_mounts.get(name, []))
+            for name, own in self.cards.items()
+        }
 
     @property
     def jobs(self):

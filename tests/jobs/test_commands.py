@@ -4,38 +4,7 @@ import json
 
 import pytest
 
-from swarmhook.swarm import services
-
-from ..support import api
-from .cluster import Cluster, cards
-
-
-@pytest.fixture
-def cluster():
-    return Cluster(a=cards("t4", 2), b=cards("l4", 1))
-
-
-@pytest.fixture
-def run(machine, cluster, monkeypatch):
-    def create(_api, spec, _login=None):
-        cluster.services[spec["Name"]] = {"ID": spec["Name"], "Spec": spec}
-        return True
-
-    def run(*arguments, has_monitor=True, last_node="ready", **more_replies):
-        nodes = cluster.raw_nodes
-        nodes[0]["ManagerStatus"] = {"Leader": True}
-        nodes[-1]["Status"]["State"] = last_node
-        replies = {"nodes": nodes, "services": list(cluster.services.values()), "tasks": cluster.tasks}
-        replies |= {f"services/{name}": raw for name, raw in cluster.services.items()}
-        replies |= {"distribution/cuda/json": {"Descriptor": {"digest": "sha256:abc"}}, **more_replies}
-        reports = {name.removeprefix("id-"): report for name, report in cluster.reports.items()}
-        with api.serve(machine.folder / "docker.sock", **api.with_relay(replies, reports if has_monitor else {})):
-            return machine.cli(*arguments)
-
-    monkeypatch.setattr(services, "create", create)
-    machine.env.update(LOGNAME="ann", FROM_THE_SHELL="x", DOCKER_CONFIG=str(machine.folder), COLUMNS="120")
-    machine.env["XDG_CACHE_HOME"] = str(machine.folder)
-    return run
+from .cluster import cards
 
 
 def test_the_options_of_docker_run_reach_the_container_as_text(run, cluster, machine):
@@ -63,7 +32,6 @@ def test_the_options_of_docker_run_reach_the_container_as_text(run, cluster, mac
         ("--constraint node.role==manager", "with its constraints"),
         ("--gpu-memory 24", "'24' is not a size"),
         ("--time soon", "'soon' is not a duration"),
-        ("-v ./data:/data", "a full path on the node"),
         ("-e DOCKER_RESOURCE_GPU=1", "ask for GPUs with --gpus"),
         ("--name swarmhook-relay", "use up to 63 letters"),
         ("--priority low --no-requeue", "cannot have --no-requeue"),
@@ -86,7 +54,7 @@ def test_ls_status_explain_and_the_metrics_know_who_waits(run, cluster):
 
     first, second = json.loads(run("job", "ls", "--json").stdout)["jobs"]
     assert (first["state"], first["kind"], first["nodes"]) == ("starting", "gpu_t4", ["a"])
-    assert (second["place"], second["reason"]) == (1, "the cards that it needs are in use")
+    assert (second["place"], second["reason"]) == (1, "the cards that it needs are in use by first")
     assert "\x1b" not in run("job", "ls").stdout
     assert "Jobs: 1 running, 1 waiting" in run("status").stdout
     assert "It is number 1 in the queue: the cards that it needs are in use" in run("explain", "second").stdout

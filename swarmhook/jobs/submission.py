@@ -1,0 +1,141 @@
+"""Submitting a job: what its options mean on this cluster, and whether it could ever run there."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from swarmhook.base import ids, paths
+from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.words import listed, quoted
+from swarmhook.formats.text import nearest
+from swarmhook.node import mounts
+from swarmhook.swarm import cuda_devices
+from swarmhook.swarm.state import Json
+
+from . import container, feasibility, image, service, store, terminal, view
+from .container import Options
+from .record import Need, Record
+from .view import View
+
+if TYPE_CHECKING:
+    import docker
+
+# Where the cards of other vendors are.
+_CARD_PATHS = ("/dev/kfd", "/dev/dri", "/dev/accel")
+
+
+def submit(api: "docker.APIClient", name: str, record: Record, options: Options, *, asks_for_gpus: bool) -> list[str]:
+    """Returns what its owner should know. Unless it `asks_for_gpus`, another vendor's card can be its only one."""
+    template = container.template(options)
+    seen = view.of_the_nodes(api)
+    login = image.login_for(api, options.image)
+    resolved = image.resolve(api, options.image, login)
+    template["ContainerSpec"].update(Image=resolved.reference, Secrets=[_secret(api, each) for each in options.secret])
+
+    need = replace(record.need, architectures=resolved.architectures, ports=_ports_of_the_node(options))
+    need = _with_devices(need, options, seen, asks_for_gpus=asks_for_gpus)
+    need = _with_folders(api, need, options, seen)
+    if never := feasibility.why_never(need, seen.capacities):
+        raise SwarmhookError(f"the job was not submitted, because {never.message}", never.fix)
+    for mount in options.mounts:
+        if mount.is_here and not os.path.exists(mount.source):
+            os.makedirs(mount.source)  # as docker run does
+
+    own_variables = tuple(variable for variable in service.VARIABLES if variable in options.variables)
+    published = [] if options.network == service.HOST_NETWORK else options.ports
+    record = replace(record, need=need, own_variables=own_variables)
+    store.submit(api, service.new(name, record, template, published), login)
+    return list(map(str, _notes(need, options, seen)))
+
+
+def _secret(api: "docker.APIClient", name: str) -> Json:
+    known = {each["Spec"]["Name"]: each["ID"] for each in api.secrets()}
+    if name not in known:
+        close = nearest(name, known)
+        fix = f"did you mean {close}?" if close else f"make it with 'docker secret create {name} FILE'"
+        raise SwarmhookError(f"the swarm has no secret {quoted(name)}", fix)
+    return {"SecretID": known[name], "SecretName": name, "File": {"Name": name, "UID": "0", "GID": "0", "Mode": 0o444}}
+
+
+def _ports_of_the_node(options: Options) -> tuple[str, ...]:
+    """Jobs that want the same one take turns. On the node's own network, a job's ports are the node's."""
+    if options.network != service.HOST_NETWORK:
+        return tuple(f"{port['PublishedPort']}/{port['Protocol']}" for port in options.ports if port["PublishedPort"])
+    for port in options.ports:
+        if port["PublishedPort"] not in (0, port["TargetPort"]):
+            fix = f"write -p {port['TargetPort']}, or have the program listen on {port['PublishedPort']}"
+            raise SwarmhookError("a job on its node's own network cannot publish a port under another number", fix)
+    ports = [f"{port['TargetPort']}/{port['Protocol']}" for port in options.ports]
+    if meeting_port := ids.whole_number(options.variables.get("MASTER_PORT", "")):
+        ports.append(f"{meeting_port}/tcp")
+    return tuple(dict.fromkeys(ports))
+
+
+def _with_devices(need: Need, options: Options, seen: View, *, asks_for_gpus: bool) -> Need:
+    devices = {_kind_that_offers(device, seen): device for device in options.device}
+    kinds = list(devices)
+    cards = [kind for kind in kinds if kind.lower().startswith("gpu") or devices[kind].startswith(_CARD_PATHS)]
+    if cards and not need.kinds and not asks_for_gpus:
+        need = replace(need, kinds=(cards[0],))
+    others = {**dict.fromkeys((kind for kind in kinds if kind not in need.kinds), 1), **dict(need.others)}
+    return replace(need, others=tuple(others.items()))
+
+
+def _kind_that_offers(device: str, seen: View) -> str:
+    if device.startswith(("/dev/nvidia", "nvidia.com/")):
+        raise SwarmhookError(f"--device {quoted(device)} names a card, and the queue chooses those", "write --gpus 1")
+    path, _, inner = device.partition(":") if device.startswith("/") else (device.removesuffix("=all"), "", "")
+    path = path.rstrip("/")
+    cards = [card for report in seen.cluster.reports.values() for card in report.cards if not card.is_gpu]
+    kinds = sorted(
+        {
+            kind
+            for card in cards
+            for kind in card.kinds
+            if any(name == path or name.startswith((f"{path}/", f"{path}=")) for name in (card.uuid, *card.paths))
+        }
+    )
+    if not kinds:
+        fix = f"on each drained node that has it, run 'sudo swarmhook configure --device KIND={path} --restart'"
+        raise SwarmhookError(f"no node offers the device {quoted(path)}", fix)
+    if len(kinds) > 1:
+        raise SwarmhookError(
+            f"{quoted(path)} is in the kinds {listed(kinds)}", f"write --reserve {kinds[0]}=1 in its place"
+        )
+    if inner.partition(":")[0].rstrip("/") not in ("", "rw", "rwm", path):
+        raise SwarmhookError(f"a job gets {quoted(path)} as its node offers it", f"write --device {path}")
+    return kinds[0]
+
+
+def _with_folders(api: "docker.APIClient", need: Need, options: Options, seen: View) -> Need:
+    """A job must never get another node's folder of the same name."""
+    folders = [mount.source for mount in options.mounts if mount.is_here]
+    if not folders:
+        return need
+    shared = [mounts.network_mount_of(paths.root_from_environment(), folder) for folder in folders]
+    here = terminal.this_node(api, seen.swarm.nodes)
+    if not here and not all(shared):
+        raise SwarmhookError(
+            f"{quoted(folders[shared.index('')])} is only on this machine, which is not in the swarm",
+            "submit the job on a node that has the folder, or copy it to the nodes and give its full path there",
+        )
+    network_mounts = tuple(sorted(set(shared))) if all(shared) else ()
+    return replace(need, home_node=here.id if here else "", network_mounts=network_mounts)
+
+
+def _notes(need: Need, options: Options, seen: View) -> Iterator[Problem]:
+    if need.home_node and not need.network_mounts:
+        node = seen.cluster.name_of(need.home_node)
+        yield Problem(f"the job runs only on {node}, because the folder that it mounts is on no network file system")
+    for mount in options.mounts:
+        is_below_here = f"{mount.source}/".startswith(os.getcwd() + "/")
+        if mount.type == "bind" and is_below_here and not mount.is_here and not need.home_node:
+            fix = f"for the folder on this machine, write ./{os.path.relpath(mount.source)}".removesuffix("/.")
+            yield Problem(f"{mount.source} means that path on whichever node runs the job", fix)
+    yield from feasibility.unknown_kinds(list(need.kinds), seen.capacities)
+    selection = options.variables.get(cuda_devices.NAME)
+    if need.gpus and selection is not None and (mistake := cuda_devices.mistake(selection, need.gpus)):
+        yield mistake
+    if seen.standstill:
+        yield seen.standstill
