@@ -8,7 +8,7 @@ import sys
 from ..support.cache import cached
 from ..support.machine import REPOSITORY
 
-RELEASES = {"0.1.0": "27e4745", "0.2.0": "e687c1f"}
+RELEASES = {"0.1.0": "27e4745", "0.2.0": "e687c1f", "0.3.0": "c070abc"}
 _SOURCES = ("swarmhook", "packaging", "config", "docs", "Makefile", "pyproject.toml", "README.md", "CHANGELOG.md")
 
 

@@ -7,6 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pexpect
+
 from ..support import gpus
 from . import supplies
 from .cgroups import Cgroups
@@ -40,6 +42,8 @@ systemctl stop docker.socket docker.service
 """
 _STOP_SECONDS = 15
 _POWER_OFF = signal.SIGRTMIN + 4
+
+_ENV = {"PATH": supplies.PATH, "LANG": "C.UTF-8", "HOME": "/root"}
 
 
 def wait_for(probe, what, seconds=120):
@@ -130,12 +134,18 @@ class Sandbox:
         self.power_off()
         self._keeper.communicate()
 
-    def attempt(self, script, stdin="", seconds=300):
-        """Run a bash script on the node, as confined as the node itself."""
+    def _command(self, script):
+        """It runs a bash script on the node, as confined as the node itself."""
         enter = ["nsenter", "--target", self.pid, "--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup"]
-        command = self._cgroups.beside_systemd(*enter, "setpriv", "--bounding-set", _WITHOUT, "bash", "-c", script)
-        env = {"PATH": supplies.PATH, "LANG": "C.UTF-8", "HOME": "/root"}
-        return subprocess.run(command, input=stdin, env=env, capture_output=True, text=True, timeout=seconds)
+        return self._cgroups.beside_systemd(*enter, "setpriv", "--bounding-set", _WITHOUT, "bash", "-c", script)
+
+    def attempt(self, script, stdin="", seconds=300):
+        command = self._command(script)
+        return subprocess.run(command, input=stdin, env=_ENV, capture_output=True, text=True, timeout=seconds)
+
+    def terminal(self, script):
+        program, *arguments = map(str, self._command(script))
+        return pexpect.spawn(program, arguments, env={**_ENV, "TERM": "dumb"}, encoding="utf-8", timeout=120)
 
     def run(self, script, stdin=""):
         done = self.attempt(script, stdin)

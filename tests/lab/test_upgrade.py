@@ -11,17 +11,23 @@ from ..support import gpus, skips
 from . import packages, supplies
 from .conftest import Lab, require
 from .host import wait_for
-from .swarm import Swarm
+from .swarm import Swarm, on_each
+from .test_jobs import end, submit
 
 FIRST, SECOND, L4 = gpus.t4(0), gpus.t4(1), gpus.l4(2)
 # One failed check ends the task, and each check passes through the front script.
 STRICT_HEALTH = "--health-cmd true --health-interval 300ms --health-retries 1"
 
 
-@pytest.fixture(scope="module", params=packages.RELEASES)
+@pytest.fixture(scope="module", params=["0.1.0", "0.2.0"])
 def earlier_release(request):
+    """One that advertised UUIDs."""
+    return package_of(request.param)
+
+
+def package_of(release):
     require("dpkg-deb", "git", "make")
-    commit = packages.RELEASES[request.param]
+    commit = packages.RELEASES[release]
     if not packages.history_has(commit):
         pytest.skip(f"{skips.CANNOT_BE_HAD}: this checkout's history lacks commit {commit}")
     return packages.of_the_commit(commit)
@@ -86,6 +92,40 @@ def test_a_node_of_an_earlier_release_is_upgraded_under_its_tasks(lab, earlier_r
         a.run("swarmhook configure --restart")
     assert sorted(json.loads(a.read(paths.DAEMON_JSON))["node-generic-resources"]) == ["gpu_l4=2", "gpu_t4=2"]
     assert len(a.gpus_of(a.wait_for_task("train"))) == 1
+
+
+def test_an_upgrade_from_the_last_release_stops_no_task_and_loses_no_job(lab, deb):
+    boss, worker = nodes = lab.bare(boss=[FIRST], worker=[gpus.l4(minor, "worker") for minor in range(2)])
+    on_each(nodes, lambda node: node.run(f"dpkg -i {package_of('0.3.0')} && swarmhook configure"))
+    swarm = Swarm(nodes)
+    on_each(nodes, lambda node: node.run("systemctl start swarmhook-monitor"))
+    worker.wait_for_task("swarmhook-relay")
+    swarm.service("infer", "gpu_t4=1", options=STRICT_HEALTH)
+    submit(swarm, "ended", "--kind gpu_l4", "echo old; echo oops >&2; exit 3")
+    assert boss.attempt("swarmhook job wait ended").returncode == 3
+    submit(swarm, "running", "--kind gpu_l4 --gpus 2 --no-requeue")
+    submit(swarm, "waiting", "--kind gpu_l4 -e TEXT=kept", "echo $TEXT")
+    infer, running = boss.wait_for_task("infer"), worker.wait_for_task("running")
+
+    def states():
+        return {job["name"]: (job["state"], job["exit_status"]) for job in boss.report("job ls")["jobs"]}
+
+    before = {"ended": ("failed", 3), "running": ("running", None), "waiting": ("waiting", None)}
+    wait_for(lambda: states() == before, "the earlier release to show its jobs")
+    for node in nodes:
+        node.run(f"dpkg -i {deb}")
+        assert node.run("swarmhook --version").endswith(f" {__version__}")
+        assert node.report("configure --restart")["docker"] == "nothing"
+        assert states() == before
+
+    wait_for(lambda: "ended" not in boss.run("docker service ls"), "the ended job to be put away")
+    assert (boss.containers("infer"), worker.containers("running")) == ([infer], [running])
+    assert len(worker.gpus_of(running)) == 2 and boss.report("doctor")["healthy"]
+    end(worker, "running")
+    assert boss.run("swarmhook job wait running waiting") == "0\n0"
+    worker.run("docker container prune --force")
+    logs = [boss.run(f"swarmhook job logs {name} 2>&1") for name in before]
+    assert logs == ["old\noops", "begun", "kept"]
 
 
 def test_an_upgrade_takes_no_gpu_from_a_container_until_its_owner_has_chosen(lab, earlier_release, deb):
