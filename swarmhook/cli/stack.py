@@ -11,7 +11,7 @@ from swarmhook.formats import text
 from swarmhook.stack import deploying, docker_config, fit
 from swarmhook.stack.check import check as find_gpu_mistakes
 from swarmhook.stack.check import in_order
-from swarmhook.stack.convert import ConversionError
+from swarmhook.stack.convert import ConversionError, without_version
 from swarmhook.stack.convert import convert as convert_stack
 from swarmhook.stack.model import Finding, StackFile
 from swarmhook.swarm import relay, state
@@ -48,7 +48,7 @@ def check(file: str, as_json: bool) -> None:
     else:
         for finding in findings:
             click.echo(printable(f"{file}:{finding.line}: {finding.level}: {_described(finding)}"))
-        _say_if_docker_is_missing(verdict)
+        _say_what_docker_has_not_judged(verdict)
         output.tell(f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}")
     sys.exit(1 if errors else 0)
 
@@ -78,8 +78,12 @@ def convert(file: str, kind: str | None, number_for_all: int | None) -> None:
 
     for note in dict.fromkeys(converted.notes):
         output.tell(f"{file}:{note.line}: {_described(note)}", "note: ")
-    _tell_what_is_left(converted.stack, converted.kind, _folder_of(file))
-    click.echo(converted.stack.source.encode(), nl=False)
+    result, version = converted.stack, document.root.find("version")
+    if version and not version.written.anchor and docker_config.rejects(result, _folder_of(file)):
+        result = without_version(result)
+        output.tell(f"{file}:{version.key.line}: removed the version, which forbids every newer key", "note: ")
+    _tell_what_is_left(result, converted.kind, _folder_of(file))
+    click.echo(result.source.encode(), nl=False)
 
 
 def _load(file: str) -> StackFile:
@@ -124,20 +128,21 @@ def _tell_what_is_left(result: StackFile, kind: str, folder: str) -> None:
         *find_gpu_mistakes(result, None, known_gpu_kind=kind),
         *deploying.findings(result, folder),
         *deploying.relative_mounts(result),
+        *deploying.without_restart_keys(result),
     ]
     verdict = docker_config.verdict(result, folder, findings)
     findings = in_order(findings + verdict.findings)
     for finding in findings:
         output.tell(f"line {finding.line} of the result: {_described(finding)}", "note: ")
-    _say_if_docker_is_missing(verdict)
+    _say_what_docker_has_not_judged(verdict)
     if errors := sum(finding.level == "error" for finding in findings):
         message = f"the result will not work as it is: 'swarmhook stack check' finds {counted(errors, 'error')} in it"
         output.tell(message, "warning: ")
 
 
-def _say_if_docker_is_missing(verdict: docker_config.Verdict) -> None:
-    if not verdict.is_whole and not verdict.findings:
-        output.tell("there is no docker command here, so 'docker stack config' has not seen the file", "note: ")
+def _say_what_docker_has_not_judged(verdict: docker_config.Verdict) -> None:
+    if verdict.note:
+        output.tell(verdict.note, "note: ")
 
 
 def _described(finding: Finding) -> str:

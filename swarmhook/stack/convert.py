@@ -8,6 +8,7 @@ from swarmhook.base.words import brief, quoted
 from swarmhook.formats.yaml_tree import Element
 
 from . import sharing
+from .editing import Editor
 from .model import GENERIC_RESOURCES, VERSION_WITH_GENERIC_RESOURCES, Finding, Service, StackFile
 from .plan import Plan, notes_on, plan_for, unknown_numbers
 from .rewrite import NEW_VERSION, rewrite
@@ -54,6 +55,14 @@ def convert(stack: StackFile, choose_kind: Callable[[], str], number_for_all: in
 
     converted = _carry_out(stack, plans, kind)
     return Converted(converted.stack, kind, sorted(notes + converted.notes, key=lambda note: note.line))
+
+
+def without_version(stack: StackFile) -> StackFile:
+    """Docker then judges it by its newest format."""
+    editor = Editor(stack.source)
+    if entry := stack.root.find("version"):
+        editor.remove(entry.owner, entry.key)
+    return StackFile(editor.result(), stack.name)
 
 
 def _carry_out(stack: StackFile, plans: list[Plan], kind: str) -> Converted:

@@ -72,11 +72,14 @@ def deciding(demands: list[Demand]) -> list[Demand]:
     return cards or runtime
 
 
-def device_name(item: Element) -> str:
-    """The host's side of an item under `devices`, in its short or its long form."""
-    written = item.resolved.text or item.resolved.get("source").text
+def device_name(item: Element, *, with_inner_name: bool = False) -> str:
+    """The host's side of an item under `devices` or `volumes`, in its short or its long form."""
+    written = item.resolved.text or f"{item.resolved.get('source').text}:{item.resolved.get('target').text}"
     name = interpolation.with_defaults(written)
-    return name.partition(":")[0] if name.startswith("/") else name
+    if not name.startswith("/"):
+        return name if item.resolved.text else name.rpartition(":")[0]
+    path, _, inner = re.sub(r":([rwmoz,]*)$", "", name).partition(":/")
+    return f"{path}:/{inner}" if with_inner_name and inner and f"/{inner}" != path else path
 
 
 def _requests(service: Service, syntax: Syntax) -> list[Demand]:

@@ -3,12 +3,14 @@
 import os
 import re
 import shlex
+import zlib
 from collections.abc import Iterator
 
 from swarmhook.base import limits
 from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.base.words import brief, listed, quoted
 from swarmhook.formats import text
+from swarmhook.formats.yaml_tree import Element
 
 from . import interpolation
 from .demands import demands_of, device_name
@@ -18,19 +20,26 @@ from .model import SPEC, Finding, Service, StackFile
 # Of the keys that a stack ignores, those that a service is likely to depend on.
 _IGNORED = {
     "privileged": "use cap_add for the capabilities that it needs",
-    "network_mode": "for the host's network, attach it to an external network named host",
+    "network_mode": "a stack can neither cut a service off nor give it another's network, so run it with Compose",
     "pid": "run it with Compose if it must see the host's processes",
 }
+# Folders under /dev that hold no device, and the devices that every container may open.
+_NEEDS_NO_RESERVATION = re.compile(
+    r"/dev/(shm|mqueue|hugepages|log|null|zero|u?random|std(in|out|err)|disk|pts)?(/|:|$)"
+)
+_LONGEST_KIND = 40
+_RESTART_CONDITION = ("deploy", "restart_policy", "condition")
 
 
 def findings(stack: StackFile, folder: str) -> Iterator[Finding]:
     for service in stack.services:
         yield from _missing_image(service)
         yield from _ignored_keys(service)
+        yield from _ignored_devices(service)
         yield from _ports_on_one_address(service)
         yield from _endless_restarts(service)
         yield from _unset_in_image(service)
-    yield from _nested_defaults(stack)
+    yield from _misread_variables(stack)
     yield from _container_names(stack)
     yield from _local_networks(stack)
     yield from _unread_dotenv(stack, folder)
@@ -53,6 +62,20 @@ def relative_mounts(stack: StackFile) -> Iterator[Finding]:
         yield Finding(min(lines_by_source.values()), "warning", "", Problem(message, fix))
 
 
+def without_restart_keys(stack: StackFile) -> Iterator[Finding]:
+    """Nothing in the file says which commands are meant to end, and a server should come back when it fails."""
+    services = [
+        service
+        for service in stack.services
+        if not (service.is_job or service.definition.find("restart") or service.definition.find(*_RESTART_CONDITION))
+    ]
+    if services:
+        names = listed([brief(service.name) for service in services])
+        message = f"Compose ran {names} once, and a stack runs a service again whenever it ends"
+        fix = "for one that is meant to end, write condition: none under deploy.restart_policy"
+        yield Finding(services[0].definition.line, "warning", "", Problem(message, fix))
+
+
 def _missing_image(service: Service) -> Iterator[Finding]:
     # With neither key, the file adds to another one that names the image.
     build = service.definition.find("build")
@@ -64,28 +87,38 @@ def _missing_image(service: Service) -> Iterator[Finding]:
 def _ignored_keys(service: Service) -> Iterator[Finding]:
     for key, fix in _IGNORED.items():
         entry = service.definition.find(key)
-        if entry and service.setting(key).lower() not in ("false", "bridge"):
+        value = service.setting(key).lower()
+        if (key, value) == ("network_mode", "host"):
+            fix = "for the host's network, attach it to an external network named host"
+        if entry and value not in ("false", "bridge", "default"):
             yield service.warning(entry.key.line, f"a stack ignores {key}", fix)
+
+
+def _ignored_devices(service: Service) -> Iterator[Finding]:
+    for item in service.definition.get("volumes").items:
+        name = device_name(item, with_inner_name=True)
+        if name.startswith("/dev/") and not _NEEDS_NO_RESERVATION.match(name):
+            fix = "remove it, and reserve a GPU" if name.startswith("/dev/nvidia") else way_to_reserve(name)
+            yield service.warning(item.line, f"a task cannot open {quoted(name)} by mounting it", fix)
 
     gpus = {demand.item for demand in demands_of(service)}
     for item in (item for item in service.definition.get("devices").items if item not in gpus):
-        name = device_name(item)
+        name = device_name(item, with_inner_name=True)
         yield service.warning(item.line, f"a stack ignores the device {quoted(name)}", way_to_reserve(name))
 
 
 def way_to_reserve(device: str) -> str:
     """`device` is a path or a CDI name."""
     if device.startswith("/"):
-        words = (
-            device.split("/")[2:3]
-            if device.startswith(("/dev/dri", "/dev/serial", "/dev/infiniband"))
-            else device.split("/")[-1:]
-        )
+        words = [word for word in device.partition(":/")[0].split("/")[2:] if word not in ("bus", "by-id", "net")]
     else:
         device = device.removesuffix("=all")
         vendor, _, device_class = device.partition("=")[0].partition("/")
         words = [device_class, vendor.partition(".")[0]]
-    kind = re.sub(r"\W+", "_", "_".join(words), flags=re.ASCII).strip("_").lower()[:40] or "device"
+    kind = re.sub(r"\W+", "_", "_".join(words), flags=re.ASCII).strip("_").lower() or "device"
+    if len(kind) > _LONGEST_KIND:
+        # Two sticks of one make differ only in the serial number at the end.
+        kind = f"{kind[: _LONGEST_KIND - 9]}_{zlib.crc32(kind.encode()):08x}"
     command = f"sudo swarmhook configure --device {shlex.quote(f'{kind}={brief(device, 200)}')} --restart"
     return (
         f"on each drained node that has it, run '{command}'. Then replace this line with "
@@ -96,7 +129,7 @@ def way_to_reserve(device: str) -> str:
 def _endless_restarts(service: Service) -> Iterator[Finding]:
     written = service.setting("restart").lower().partition(":")[0]
     condition = {"no": "none", "false": "none", "on-failure": "on-failure"}.get(written)
-    if condition and not service.is_job and not service.definition.find("deploy", "restart_policy", "condition"):
+    if condition and not service.is_job and not service.definition.find(*_RESTART_CONDITION):
         message = f"a stack ignores restart: {written}, and runs it again whenever it ends"
         fix = f"write condition: {condition} under deploy.restart_policy"
         yield service.warning(service.definition.get("restart").line, message, fix)
@@ -111,14 +144,34 @@ def _unset_in_image(service: Service) -> Iterator[Finding]:
         yield service.warning(service.definition.get("image").line, message, fix)
 
 
-def _nested_defaults(stack: StackFile) -> Iterator[Finding]:
-    """By service too, so that Docker's own complaint about the same line is not repeated."""
+def _misread_variables(stack: StackFile) -> Iterator[Finding]:
+    """Docker overlooks a stray dollar sign if a good variable follows it, and then drops the sign."""
     owners = {scalar: service.name for service in stack.services for scalar in scalars(service.definition)}
-    for scalar in scalars(stack.root):
-        for nested in interpolation.nested_in(scalar.text):
-            message = f"a stack cannot nest variables, and would pass on a part of {quoted(nested)} as text"
-            fix = f"write {brief(interpolation.flattened(nested))}"
-            yield Finding(scalar.line, "error", owners.get(scalar, ""), Problem(message, fix))
+    for scalar in _values_in(stack.root):
+        problems = [_nesting(nested) for nested in interpolation.nested_in(scalar.text)]
+        for stray in interpolation.stray_dollars_in(scalar.text)[:1]:
+            fix = f"write ${brief(stray)} for a dollar sign"
+            if stray.startswith("${"):
+                fix = "a stack knows only ${NAME}, ${NAME:-default} and ${NAME:?message}"
+            problems.append(Problem(f"a stack takes {quoted(stray)} for a variable, and cannot read it", fix))
+        for name in interpolation.names_before_a_dash_in(scalar.text)[:1]:
+            message = f"a stack takes all that follows ${brief(name)} for its default, and drops it"
+            problems.append(Problem(message, f"write ${{{brief(name)}}}"))
+        yield from (Finding(scalar.line, "error", owners.get(scalar, ""), problem) for problem in problems)
+
+
+def _values_in(element: Element) -> Iterator[Element]:
+    if element.form == "scalar":
+        yield element
+    for child in element.children[1::2] if element.form == "map" else element.children:
+        yield from _values_in(child)
+
+
+def _nesting(nested: str) -> Problem:
+    flat = interpolation.flattened(nested)
+    dropped = [brief(name) for name in interpolation.names_in(nested) if name not in interpolation.names_in(flat)]
+    fix = f"write {brief(flat)}" + (f", in which {listed(dropped)} no longer counts" if dropped else "")
+    return Problem(f"a stack cannot nest variables, and would pass on a part of {quoted(nested)} as text", fix)
 
 
 def _container_names(stack: StackFile) -> Iterator[Finding]:

@@ -8,6 +8,9 @@ _ESCAPED_DOLLAR = "$$"
 _WITH_DEFAULT = re.compile(rf"\$\$|\$\{{{_NAME}:?-(?P<default>(?:[^{{}}]|\{{{_NAME}\}})*)\}}")
 _REFERENCE = re.compile(rf"\$\$|\$\{{?(?P<name>{_NAME})")
 _TOKEN = re.compile(r"\$\$|\$\{|\$(?=[A-Za-z_])|\}")
+_AS_DOCKER_READS = re.compile(
+    rf"\$\$|\$\{{{_NAME}(?:\}}|:?[-?])|\$(?P<bare>{_NAME})(?P<dash>:?[-?])?|(?P<stray>\$\{{[^}}]{{0,40}}\}}?|\$\S?)"
+)
 _DEEPEST = 8
 
 
@@ -22,6 +25,16 @@ def with_defaults(text: str) -> str:
 
 def names_in(text: str) -> list[str]:
     return list(dict.fromkeys(found["name"] for found in _REFERENCE.finditer(text) if found["name"]))
+
+
+def stray_dollars_in(text: str) -> list[str]:
+    """Each dollar sign that begins nothing that a stack knows, with the little that follows it."""
+    return [found["stray"] for found in _AS_DOCKER_READS.finditer(text) if found["stray"]]
+
+
+def names_before_a_dash_in(text: str) -> list[str]:
+    """Compose reads $NAME-text as a variable and some text. A stack reads it as ${NAME-text}."""
+    return [found["bare"] for found in _AS_DOCKER_READS.finditer(text) if found["dash"]]
 
 
 def nested_in(text: str) -> list[str]:

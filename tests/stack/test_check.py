@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from swarmhook.node.cards import Card
@@ -72,6 +74,20 @@ def second(source):
         (count_of(2) + "    command: CUDA_VISIBLE_DEVICES=0 a & CUDA_VISIBLE_DEVICES=1 b\n", []),
         ("services: {app: {build: .}}", ["1 warning it has no image"]),
         (service("privileged: true\npid: host\n"), ["4 warning a stack ignores privileged", "5 warning a stack"]),
+        (service("network_mode: service:vpn\n"), ["4 warning a stack ignores network_mode; a stack can neither"]),
+        (service("network_mode: none\n"), ["4 warning a stack ignores network_mode; a stack can neither"]),
+        (service("network_mode: host\n"), ["4 warning a stack ignores network_mode; for the host's network"]),
+        (
+            service("volumes: [/dev/ttyUSB0:/dev/ttyUSB0]\n"),
+            ["4 warning a task cannot open '/dev/ttyUSB0' by mounting"],
+        ),
+        (service("volumes: [/dev/shm:/dev/shm, '/dev/null:/etc/motd:ro', /dev/log:/dev/log]\n"), []),
+        (
+            service("command: sh -c 'run --on $(hostname) --as ${NAME:-a}'\n"),
+            ["4 error a stack takes '$(' for a variable, and cannot read it; write $$( for a dollar sign"],
+        ),
+        (service("command: save $NAME-old\n"), ["4 error a stack takes all that follows $NAME for its default"]),
+        (service("command: echo $$(date) $$1 $A ${B}-c\nlabels: {a$: b}\n"), []),
         (service("privileged: false\nports: ['80:80', '0.0.0.0:81:81']\n"), []),
         (service("devices: [/dev/dri]\n"), ["4 warning a stack ignores the device '/dev/dri'; on each drained node"]),
         (service("ports: ['127.0.0.1:${PORT:-80}:80']\n"), ["4 warning a stack ignores the address in '127.0.0.1:80"]),
@@ -104,6 +120,18 @@ def test_cuda_counts_a_tasks_gpus_from_zero(machine, reserved, value, expected):
     for environment in (f"{{CUDA_VISIBLE_DEVICES: '{value}'}}", f"['CUDA_VISIBLE_DEVICES={value}']"):
         found = check(machine, f"{count_of(reserved)}    environment: {environment}\n")
         assert_begin_with(found, [f"11 {expected}"] if expected else [])
+
+
+def test_each_stick_is_advised_as_a_kind_of_its_own_with_its_inner_name(machine):
+    stick = "/dev/serial/by-id/usb-Silicon_Labs_CP2102N_USB_to_UART_Bridge_Controller_000{}-if00-port0"
+    found = check(machine, service(f"devices: ['{stick.format(1)}:/dev/ttyACM0:rwm', {stick.format(2)}]\n"))
+    offers = dict(re.search(r"--device (\w+)=(\S+)", line).groups() for line in found)
+    assert sorted(offers.values()) == [f"{stick.format(1)}:/dev/ttyACM0", stick.format(2)]
+
+
+def test_the_flat_form_of_a_nested_variable_says_what_it_drops(machine):
+    (found,) = check(machine, service("command: run ${A:-${B:-x}}\n"))
+    assert found.endswith("write ${A:-x}, in which B no longer counts")
 
 
 def test_variables_that_only_compose_would_find_are_named(machine):

@@ -250,3 +250,8 @@ def test_other_devices_stay_and_relative_folders_are_mentioned(machine):
 def test_a_list_of_devices_in_a_variable_is_not_guessed_at(machine):
     result = convert(machine, devices('- {driver: nvidia, device_ids: ["${CARDS}"], capabilities: [gpu]}\n'))
     assert result.exit_code == 1 and "takes its GPUs from the variable CARDS" in result.stderr
+
+
+def test_a_service_that_compose_ran_once_is_listed(machine):
+    source = service("gpus: 1\n") + "  web: {image: nginx, restart: always}\n"
+    assert "Compose ran app once, and a stack runs a service again whenever it ends" in convert(machine, source).stderr

@@ -1,4 +1,4 @@
-"""What the real `docker stack config` rejects, listed whole."""
+"""What the real `docker stack config` rejects."""
 
 import json
 
@@ -38,7 +38,7 @@ services:
 """
 
 
-def test_one_run_lists_every_fault_at_its_line(with_docker):
+def test_one_run_lists_every_usual_fault_at_its_line(with_docker):
     assert_begin_with(
         check(with_docker, MANY_FAULTS),
         [
@@ -49,11 +49,10 @@ def test_one_run_lists_every_fault_at_its_line(with_docker):
             "8 error a stack rejects the long form of depends_on",
             "12 error a stack rejects profiles",
             "16 warning the variable DB_PASSWORD_FOR_TEST is required",
-            "17 error Docker says: invalid interpolation format",
-            "18 warning Docker says: open ",
-            "21 warning Docker says: ",
-            "24 error Docker says: ",
-            "25 error Docker says: services.web.deploy.resources.limits.cpus must be a string; write it in quotes",
+            "17 error a stack takes '${DEBUG:+-v}' for a variable, and cannot read it; a stack knows only",
+            "18 warning the env_file absent.env is not here",
+            "21 warning the variable FOLDER_FOR_TEST is required",
+            "25 error a stack rejects cpus as a number; write it in quotes",
         ],
     )
 
@@ -90,9 +89,11 @@ def test_what_swarmhook_explains_is_not_said_twice(with_docker, source):
     ("source", "expected"),
     [
         (service("image: again\n"), "4 error Docker says: yaml:"),
-        (service("", head="version: '2.4'\n"), "1 error Docker says: unsupported Compose file version: 2.4"),
-        (service("", head="version: 3.8\n"), "1 error Docker says: version must be a string; remove the line"),
-        (service("labels: {a.b: [c]}\n"), "4 error Docker says: services.app.labels.a.b must be"),
+        (service("", head="version: '2.4'\n"), "1 error a stack's version is 3 or later"),
+        (service("", head="version: 3.8\n"), "1 error a stack's version is 3 or later, and in quotes; remove"),
+        (service("labels: {a.b: [c]}\n"), "1 error Docker says: services.app.labels.a.b must be"),
+        (service("ports: ['eighty:80']\n"), "1 error Docker says: "),
+        (service("imgae: cuda\n"), "4 error a stack rejects imgae; remove it, or check its spelling"),
     ],
 )
 def test_other_shapes_of_complaint(with_docker, source, expected):
@@ -128,3 +129,10 @@ def test_a_docker_that_cannot_answer_does_not_fail_the_file(machine, monkeypatch
 def test_what_only_the_version_forbids_is_blamed_on_the_version(with_docker):
     (found,) = check(with_docker, 'version: "3.3"\n' + service("init: true\n"))
     assert found.startswith("1 error Docker says:") and found.endswith("remove the line with version")
+
+
+def test_convert_removes_a_version_that_forbids_a_key(with_docker):
+    source = 'version: "3.7"\n' + service("deploy: {placement: {max_replicas_per_node: 1}}\n")
+    result = convert(with_docker, source)
+    assert result.stdout == source.partition("\n")[2] and "-:1: removed the version" in result.stderr
+    assert convert(with_docker, source.replace("3.7", "3.8")).stdout.startswith('version: "3.8"')
