@@ -93,8 +93,9 @@ def _rank(job: Job, run: Run, node_id: str, tasks: list[Task], cluster: Cluster)
         # The node lists a run from its create on, which may yet fail.
         return Rank(node_id, "running" if task and task.container and not task.never_started else "unknown", task=task)
     is_never_placed = run.end and not task and _are_all_withdrawn(tasks, run)
-    if not run.started and (is_never_placed or (task and task.never_started)):
-        return Rank(node_id, "unstarted", task=task, is_last_word=True)
+    if not run.started and (is_never_placed or (task and (task.never_started or task.lacks_its_image))):
+        # Swarm still tries to pull for a task that has not ended, so that one may yet begin.
+        return Rank(node_id, "unstarted", task=task, is_last_word=not (task and task.is_holding))
     if task and task.state == "shutdown" and not report:
         # A drain stops the relay too, so this is all that such a node can say.
         return Rank(node_id, "lost", _why_stopped(node, task), task=task)
@@ -243,7 +244,7 @@ def _while_starting(job: Job, run: Run, ranks: list[Rank], cluster: Cluster) -> 
 
 def _after_a_failed_start(job: Job, record: Record, rank: Rank, ranks: list[Rank], cluster: Cluster) -> Record:
     task, name, now = rank.task, cluster.name_of(rank.node_id), cluster.now
-    if task is None or not task.has_failed:
+    if task is None or not (task.has_failed or task.lacks_its_image):
         return _lost(record, rank.why or _why_stopped(cluster.nodes[rank.node_id], task), rank.node_id, ranks, now)
     error = brief(task.error, 500)
     if refusal := failed_tasks.refusal_in(task):

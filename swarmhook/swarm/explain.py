@@ -159,7 +159,7 @@ def _open_failures(tasks: list[Task]) -> dict[str, Task]:
     """By node, the latest failed task that no later attempt has made good."""
     failed: dict[object, list[Task]] = {}
     for task in sorted(tasks, key=lambda task: task.created):
-        if task.has_failed:
+        if task.has_failed or task.lacks_its_image:
             failed.setdefault(task.place, []).append(task)
         elif task.state in ("running", "complete", "shutdown"):
             failed.pop(task.place, None)

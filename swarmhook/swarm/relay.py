@@ -151,7 +151,7 @@ def has_started(swarm: Swarm) -> bool:
 
 def _has_tried_to_start(node: Node, image: str) -> bool:
     current = [task for task in tasks_on(node) if task.image == image]
-    return any(task.is_running or task.has_failed for task in current)
+    return any(task.is_running or task.has_failed or task.lacks_its_image for task in current)
 
 
 def tasks_on(node: Node) -> list[Task]:
@@ -270,7 +270,7 @@ def why_not_running(node: Node, tasks: list[Task], service: str) -> Problem:
         return _NO_GPUS
     if node.closed_as:
         return Problem(f"it is {node.closed_as}, so swarm does not start {service} there", "run this on that node")
-    error = next((task.error for task in tasks if task.has_failed), "")
+    error = next((task.error for task in tasks if task.has_failed or task.lacks_its_image), "")
     if reports.FOLDER in error:
         return NO_MONITOR  # only a monitor makes that folder
     if any(task.lacks_its_image for task in tasks if task.error == error):

@@ -142,7 +142,8 @@ class Task:
 
     @property
     def lacks_its_image(self) -> bool:
-        return self.has_failed and bool(_NO_IMAGE.search(self.error))
+        """From Docker 29.7, a task whose registry is out of reach can stay "preparing" with its error for good."""
+        return (self.has_failed or self.state == "preparing") and bool(_NO_IMAGE.search(self.error))
 
     @property
     def role(self) -> Role | None:

@@ -50,6 +50,7 @@ class Node:
     is_heard: bool = True  # its monitor and its relay work
     changed: float = 0
     start_error: str = ""
+    state_after_an_error: str = "rejected"
     containers: list[Container] = field(default_factory=list)
 
     @property
@@ -236,7 +237,7 @@ class Swarm:
         if JOB_LABEL in labels and any(each.run == key for each in node.containers):
             error = "starting container failed: swarmhook: this run has already started here"
         if error:
-            self._update(task, State="rejected", Err=error)
+            self._update(task, State=node.state_after_an_error, Err=error)
             return
         node.containers.append(Container(task["ID"], labels.get(JOB_LABEL, ""), key, _cards(task)))
         self._update(task, State="running", ContainerStatus={"ContainerID": task["ID"]})
@@ -301,7 +302,7 @@ def _as_json(value):
 
 
 def _holds(task):
-    return task["Status"]["State"] in ("assigned", "running")
+    return task["Status"]["State"] in ("assigned", "preparing", "running")
 
 
 def _cards(task):

@@ -132,9 +132,10 @@ def test_a_job_that_is_scaled_by_hand_ends_with_the_reason(swarm, replicas):
         ("cuda@sha256:0", "failed to pull: unauthorized: your token has expired", False),
     ],
 )
-def test_a_pull_that_may_pass_is_tried_again(image, error, is_retried):
+@pytest.mark.parametrize("task_state", ["rejected", "preparing"])  # the second is Docker 29.7's
+def test_a_pull_that_may_pass_is_tried_again(image, error, is_retried, task_state):
     swarm = Swarm(a=1)
-    swarm.machines["a"].start_error = error
+    swarm.machines["a"].start_error, swarm.machines["a"].state_after_an_error = error, task_state
     swarm.submit("j", image=image)
     swarm.pass_time()
     swarm.machines["a"].start_error = ""

@@ -22,7 +22,9 @@ def turn_on(node, options=""):
     node.run(f"cp --remove-destination {shlex.quote(str(shipped))} /etc/systemd/system/")
     node.write(f"/etc/default/{UNIT}", f"OPTIONS=--kernel-log {KERNEL_LOG} --interval {INTERVAL} {options}\n")
     # The stand-in toolkit records its calls, even those that only ask its version.
-    node.write(f"/etc/systemd/system/{UNIT}.service.d/lab.conf", "[Service]\nReadWritePaths=-/run/toolkit.calls\n")
+    # PrivateTmp= would hide a checkout that is under /tmp.
+    lab = f'[Service]\nReadWritePaths=-/run/toolkit.calls\nBindReadOnlyPaths="{REPOSITORY}"\n'
+    node.write(f"/etc/systemd/system/{UNIT}.service.d/lab.conf", lab)
     node.run(f"touch {KERNEL_LOG} /run/toolkit.calls && systemctl daemon-reload && systemctl enable --now {UNIT}")
     wait_for(lambda: report_of(node), f"the first report of {node.name}")
 

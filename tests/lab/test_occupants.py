@@ -74,13 +74,14 @@ def test_doctor_names_just_those_that_a_reload_strips(swarm):
     worker.run("rm -f /dev/char/195:*")
     worker.start("--name unlinked --runtime runc --device /dev/nvidia1 plain")
     worker.start("--name hooked --gpus device=1 plain")
+    is_by_cdi = worker.attempt("test -s /run/cdi-hook.calls").returncode == 0  # as Docker 29 serves --gpus
     worker.start("--name reserved -e DOCKER_RESOURCE_GPU_T4=1 cuda")
     names = ["unlinked", "hooked", "reserved"]
     said = " ".join(messages(worker, "cgroups"))
     worker.run("systemctl daemon-reload")
     stripped = [name for name in names if not {card.node for card in CARDS} & worker.openable_in(name)]
     assert [name for name in names if name in said] == stripped
-    assert "hooked" in stripped and "reserved" not in stripped
+    assert ("hooked" in stripped) != is_by_cdi and "reserved" not in stripped
 
 
 def test_the_probe_starts_cuda_and_sums_up_without_secrets(swarm, tmp_path):

@@ -59,6 +59,7 @@ def do_the_main_job(lab, install):
     a.reboot()
     assert a.run("systemctl is-active swarmhook-monitor") == "active"
     assert a.run("systemctl show --property ExecMainStatus --value swarmhook-refresh") == "0"
+    a.wait_for_task("t4")  # `drained` does not wait for a container that is only being made
     a.run("docker service rm t4")
     with swarm.drained(a):
         a.run("swarmhook configure --remove --restart")

@@ -231,7 +231,7 @@ def test_the_image_is_remembered_and_everything_can_be_removed(swarm):
     assert "with the image cuda" in boss.run("swarmhook sync --image cuda")
     tell_and_sync(swarm, second, 2)
     image = boss.run("docker image inspect --format '{{.Id}}' cuda")
-    assert [service.image for service in manager.view(swarm).own_services] == [image, image]
+    assert [service.image.removeprefix("cuda@") for service in manager.view(swarm).own_services] == [image, image]
     assert second.openable_in(second.wait_for_task(relay.NAME)) == set()
 
     swarm.service("mine", image="plain")

@@ -408,6 +408,7 @@ def test_a_selection_that_hides_the_gpu_is_named(machine):
         "manifest for modle:latest not found: manifest unknown",
     ],
 )
-def test_a_missing_image_is_recognised_in_any_dockers_words(machine, error):
-    report, _ = explain(machine, T4, ONE_T4, [api.task(T4, 1, "a", state="rejected", error=error)])
+@pytest.mark.parametrize("state", ["rejected", "preparing"])
+def test_a_missing_image_is_recognised_in_any_dockers_words(machine, error, state):
+    report, _ = explain(machine, T4, ONE_T4, [api.task(T4, 1, "a", state=state, error=error)])
     assert report["advice"][0].startswith("Check the name of its image")
