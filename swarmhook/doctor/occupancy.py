@@ -40,6 +40,7 @@ def users(facts: Facts) -> Iterator[Problem]:
 
 def health_of(cards: list[Card]) -> Iterator[Problem]:
     yield from withdrawn(cards)
+    yield from _replugged(cards)
     unknown: dict[str, list[Card]] = {}
     for card in cards:
         if card.parent or card.state not in ("ready", "partitioned"):
@@ -53,6 +54,14 @@ def health_of(cards: list[Card]) -> Iterator[Problem]:
             unknown.setdefault(card.why_health_unknown or "its node does not say why", []).append(card)
     for reason, affected in unknown.items():
         yield skip(f"health unknown for {_indices(affected)}: {reason}")
+
+
+def _replugged(cards: list[Card]) -> Iterator[Problem]:
+    for card in cards:
+        for holder in (holder for holder in card.holders if holder.has_a_dead_node):
+            restart = f"service update --force {holder.service}" if holder.task else f"restart {holder.short_name}"
+            fix = "cancel the job and submit it again" if holder.owner else f"restart it with 'docker {restart}'"
+            yield fail(f"{holder.short_name} cannot open {card.name}, which has been plugged in again", fix)
 
 
 def _indices(cards: list[Card]) -> str:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from swarmhook.base import ids, paths
 from swarmhook.base.errors import Problem, SwarmhookError
-from swarmhook.base.words import listed, quoted
+from swarmhook.base.words import brief, listed, quoted
 from swarmhook.formats.text import nearest
-from swarmhook.node import mounts
+from swarmhook.node import devices, mounts
 from swarmhook.swarm import cuda_devices
 from swarmhook.swarm.state import Json
 
@@ -73,9 +73,8 @@ def _ports_of_the_node(options: Options) -> tuple[str, ...]:
 
 
 def _with_devices(need: Need, options: Options, seen: View, *, asks_for_gpus: bool) -> Need:
-    devices = {_kind_that_offers(device, seen): device for device in options.device}
-    kinds = list(devices)
-    cards = [kind for kind in kinds if kind.lower().startswith("gpu") or devices[kind].startswith(_CARD_PATHS)]
+    kinds = {_kind_that_offers(device, seen): device for device in options.device}
+    cards = [kind for kind in kinds if kind.lower().startswith("gpu") or kinds[kind].startswith(_CARD_PATHS)]
     if cards and not need.kinds and not asks_for_gpus:
         need = replace(need, kinds=(cards[0],))
     others = {**dict.fromkeys((kind for kind in kinds if kind not in need.kinds), 1), **dict(need.others)}
@@ -85,26 +84,17 @@ def _with_devices(need: Need, options: Options, seen: View, *, asks_for_gpus: bo
 def _kind_that_offers(device: str, seen: View) -> str:
     if device.startswith(("/dev/nvidia", "nvidia.com/")):
         raise SwarmhookError(f"--device {quoted(device)} names a card, and the queue chooses those", "write --gpus 1")
-    path, _, inner = device.partition(":") if device.startswith("/") else (device.removesuffix("=all"), "", "")
-    path = path.rstrip("/")
+    name = (devices.name_of(device) or device).removesuffix("=all")
     cards = [card for report in seen.cluster.reports.values() for card in report.cards if not card.is_gpu]
-    kinds = sorted(
-        {
-            kind
-            for card in cards
-            for kind in card.kinds
-            if any(name == path or name.startswith((f"{path}/", f"{path}=")) for name in (card.uuid, *card.paths))
-        }
-    )
+    beginnings = (f"{name}/", f"{name}=")
+    matching = [card for card in cards if any(f"{each}/".startswith(beginnings) for each in (card.uuid, *card.paths))]
+    kinds = sorted({kind for card in matching for kind in card.kinds})
     if not kinds:
-        fix = f"on each drained node that has it, run 'sudo swarmhook configure --device KIND={path} --restart'"
-        raise SwarmhookError(f"no node offers the device {quoted(path)}", fix)
+        fix = f"on each drained node that has it, run 'sudo swarmhook configure --device KIND={brief(name)} --restart'"
+        raise SwarmhookError(f"no node offers the device {quoted(name)}", fix)
     if len(kinds) > 1:
-        raise SwarmhookError(
-            f"{quoted(path)} is in the kinds {listed(kinds)}", f"write --reserve {kinds[0]}=1 in its place"
-        )
-    if inner.partition(":")[0].rstrip("/") not in ("", "rw", "rwm", path):
-        raise SwarmhookError(f"a job gets {quoted(path)} as its node offers it", f"write --device {path}")
+        fix = f"write --reserve {kinds[0]}=1 in its place"
+        raise SwarmhookError(f"{quoted(name)} is in the kinds {listed(kinds)}", fix)
     return kinds[0]
 
 

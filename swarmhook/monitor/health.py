@@ -13,7 +13,7 @@ from swarmhook.node.withdrawals import HealthRecord
 from swarmhook.nvidia import health, kernel_log
 from swarmhook.nvidia.gpus import Inventory
 from swarmhook.nvidia.health import CardHealth, Observation
-from swarmhook.nvidia.kernel_log import DriverLoaded, KernelLog, Message, Position, Xid
+from swarmhook.nvidia.kernel_log import DriverFailed, DriverLoaded, KernelLog, Message, Position, Xid
 
 from .threads import Log
 
@@ -107,7 +107,7 @@ class HealthWatch:
 def _concerns(message: Message, card: Card | None) -> bool:
     if isinstance(message, DriverLoaded):
         return True
-    if card is None:
+    if card is None or isinstance(message, DriverFailed):
         return False
     if card.pci:
         return message.address == kernel_log.address_of(card.pci)
@@ -119,7 +119,8 @@ def _xid_news(messages: list[Message], cards: dict[str, Card]) -> News:
     for message in messages:
         if isinstance(message, Xid):
             firsts.setdefault((message.address, message.number), message)
-    news: News = []
+    failures = [message.text.rstrip(".") for message in messages if isinstance(message, DriverFailed)]
+    news: News = [("xid", f"the driver has failed, so drain this node and reboot it: {text}") for text in failures[:1]]
     for xid in list(firsts.values())[-MOST_XID_EVENTS:]:
         names = [card.name for card in cards.values() if _concerns(xid, card)]
         name = names[0] if names else f"the GPU at {xid.address}"

@@ -35,6 +35,7 @@ class Holder:
     idle_seconds: int | None = None
     idle_at_least: bool = False  # nobody was watching before that, so it may have been idle for longer
     is_open: bool = False  # it came by --gpus or --device, and shares the card with others that did
+    has_a_dead_node: bool = False  # its device has come back under another number
     units: list[str] = field(default_factory=list, metadata=NOT_STORED)  # on this card
 
     @property

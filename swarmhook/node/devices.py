@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from swarmhook.base.shapes import CdiIndex
+from swarmhook.base.shapes import CdiIndex, Json
 from swarmhook.nvidia import procfs
 from swarmhook.runtime import cdi
 from swarmhook.runtime.device_nodes import NVIDIA_MAJOR
-from swarmhook.runtime.other_devices import is_node, nodes_behind
+from swarmhook.runtime.other_devices import is_node, nodes_behind, paths_in
 
 from . import cdi_index
 from .settings import Settings
 
-FORMS = "a path such as /dev/fuse, several joined by commas, or a CDI name such as amd.com/gpu=0 or amd.com/gpu"
+FORMS = "a path such as /dev/fuse or PATH:/INNER, several joined by commas, or a CDI name such as amd.com/gpu=0"
 _MOST_PATHS = 16
 _CDI_NAME = re.compile(r"[\w.-]+/[\w.-]+(=[A-Za-z0-9][\w.:/-]*)?", re.ASCII)
 _PATH = re.compile(r"(/(?!\.\.?(/|$))[\w#+.:=@-]+)+")
@@ -23,7 +23,9 @@ _PATH = re.compile(r"(/(?!\.\.?(/|$))[\w#+.:=@-]+)+")
 
 def name_of(given: str) -> str | None:
     """As units are named, with no comma, since lists of them have. None if it is none of the forms."""
-    parts = [part.strip().rstrip("/") for part in given.split(",")]
+    # Docker's form may end in the permissions, and may give a device its own name again.
+    parts = [re.sub(r"/?(:rwm?)?$", "", part.strip()) for part in given.split(",")]
+    parts = [re.sub(r"^(.+):\1$", r"\1", part) for part in parts]
     is_valid = all(map(_PATH.fullmatch, parts)) or (len(parts) == 1 and _CDI_NAME.fullmatch(parts[0]))
     return " ".join(dict.fromkeys(parts)) if is_valid and "::" not in given else None
 
@@ -36,22 +38,41 @@ class Devices:
 
     def sources(self, name: str) -> list[str]:
         """The paths whose change could change whether it is there."""
-        return [*(self._root + path for path in name.split() if path.startswith("/")), *self.nodes(name)]
+        paths = [self._root + path for path in paths_in(name).values() if path.startswith("/")]
+        return [*paths, *(folder for path in paths for folder, _, _ in os.walk(path)), *self.nodes(name)]
 
     def nodes(self, name: str) -> list[str]:
         """On the host, without those that every device of a CDI spec shares."""
         if name.startswith("/"):
-            return [self._root + path for path in nodes_behind(self._root, name)]
+            return [self._root + path for path in nodes_behind(self._root, name).values()]
         edits = self.index["devices"][name]["edits"] if name in self.index["devices"] else {}
         return [node.get("hostPath") or node["path"] for node in edits.get("deviceNodes", ())]
 
     def paths(self, name: str) -> list[str]:
-        """All that a container gets of it, by which `job run --device` finds its kind."""
+        """All that a container gets of it, as `docker run --device` spells it, so that a job can find its kind."""
+        paths = {**paths_in(name), **self._by_inner_path(name)} if name.startswith("/") else self._by_inner_path(name)
+        return [path if path == inner else f"{path}:{inner}" for inner, path in paths.items()][:_MOST_PATHS]
+
+    def _by_inner_path(self, name: str) -> dict[str, str]:
         if name.startswith("/"):
-            return sorted({*name.split(), *nodes_behind(self._root, name)})[:_MOST_PATHS]
+            return nodes_behind(self._root, name)
         with suppress(cdi.NotCovered):
-            return sorted(node["path"] for node in cdi.Edits([name], self.index).nodes)[:_MOST_PATHS]
-        return []
+            return {node["path"]: node["path"] for node in cdi.Edits([name], self.index).nodes}
+        return {}
+
+    def has_changed_under(self, name: str, nodes_of_a_container: list[Json]) -> bool:
+        """Whether the container has a node that is gone and lacks one that has come, as after a replug."""
+        given = tuple(f"{path}/" for path in (*paths_in(name), *self._by_inner_path(name)))
+        theirs = {
+            (node["path"], os.makedev(node.get("major", 0), node.get("minor", 0)))
+            for node in nodes_of_a_container
+            if f"{node['path']}/".startswith(given)
+        }
+        present = set()
+        for inner, path in self._by_inner_path(name).items():
+            with suppress(OSError):
+                present.add((inner, os.stat(self._root + path).st_rdev))
+        return bool(theirs - present and present - theirs)
 
     def numbers(self, name: str) -> set[tuple[int, int]]:
         """What tells its nodes from others, whichever links lead to them."""
@@ -73,7 +94,7 @@ class Devices:
     def fault(self, name: str) -> str:
         """Why it cannot be given out now, or nothing."""
         if name.startswith("/"):
-            for path in name.split():
+            for path in paths_in(name).values():
                 if not os.path.exists(self._root + path):
                     return f"{path} is not there"
                 if not nodes_behind(self._root, path):

@@ -80,9 +80,7 @@ def _cards(node: Survey, present: Occupants, free_slots: Counter[str]) -> list[C
     said = node.driver.present
     for card in cards:
         if not card.is_gpu:
-            card.holders = [replace(holder, memory_mib=0) for holder in present.holders_of(card)]
-            card.health_known = True  # it is either there or not
-            card.paths = node.devices.paths(card.uuid) if node.devices else []
+            _fill_in_device(card, node, present)
             continue
         reading = said.card_of(card.parent or card.uuid, card.index)  # a slice has its card's health
         unknown = health.why_unknown(reading)
@@ -98,6 +96,15 @@ def _cards(node: Survey, present: Occupants, free_slots: Counter[str]) -> list[C
         family = {card.uuid, *(each.uuid for each in node.table.with_slices(card.uuid))}
         card.users = present.users_of(card, family, gpu.only_drawing if gpu else ())
     return cards
+
+
+def _fill_in_device(card: Card, node: Survey, present: Occupants) -> None:
+    card.holders = [replace(holder, memory_mib=0) for holder in present.holders_of(card)]
+    card.health_known = True  # it is either there or not
+    if node.devices:
+        card.paths = node.devices.paths(card.uuid)
+        for holder in card.holders:
+            holder.has_a_dead_node = node.devices.has_changed_under(card.uuid, present.nodes_of(holder.container))
 
 
 def _supply(node: Survey, kind: str, free: list[str], holdings: Holdings, present: Occupants) -> Supply:

@@ -198,6 +198,13 @@ class Occupants:
             outside.append(User(route, "", "", "", each.pid, each.user, each.command, each.memory_used_mib))
         return [*sorted(inside, key=lambda user: user.name), *outside]
 
+    def nodes_of(self, holder: str) -> list[Json]:
+        """The device nodes that it was given at its start."""
+        bundle = next(lease["bundle"] for lease in self.leases if lease["container"] == holder)
+        with suppress(OSError, SwarmhookError):
+            return list(spec.view(spec.load(f"{bundle}/config.json"), "linux").get("devices") or ())
+        return []
+
     def container(self, container_id: str) -> Container:
         return self.containers.get(container_id) or Container(container_id)
 

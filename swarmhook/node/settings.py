@@ -27,6 +27,7 @@ HOOK_TABLE = "nvidia-container-runtime-hook"
 HARDENING_KEY = "accept-nvidia-visible-devices-envvar-when-unprivileged"
 _CLOSELY_ALIKE = 0.6  # doctor advises renaming the key, so a loose guess would mislead
 _HAND_WRITTEN_KEYS = ("unreserved", "inject", "counts", "monitor", "by-model", "exclude", "share", "limit-memory")
+_HAND_WRITTEN_TABLES = ("devices", "kinds", "shares")
 _USUAL_SPEC_DIRS = ["/etc/cdi", "/var/run/cdi"]
 # Of the toolkit's [features], those that change what its runtime puts into a container.
 _INJECTION_FEATURES = ("disable-cuda-compat-lib-hook", "no-additional-gids-for-device-nodes")
@@ -57,7 +58,8 @@ class Settings:
     def stray_choices(self) -> list[KeyPath]:
         """Our own keys outside [swarmhook], as happens to a line that is appended to the file."""
         ours = [path for path in _key_paths(self.data) if path[-1] in _HAND_WRITTEN_KEYS]
-        return [path for path in ours if path[:-1] not in ((TABLE,), (TABLE, "shares"), (TABLE, "devices"))]
+        strays = [path for path in ours if path[:-1] not in ((TABLE,), (TABLE, "shares"), (TABLE, "devices"))]
+        return strays + [(name,) for name in _HAND_WRITTEN_TABLES if name in self.data]
 
     def unknown_keys(self) -> dict[str, str]:
         """Keys under [swarmhook] that mean nothing, each with the nearest that does, if any is near."""
@@ -67,6 +69,8 @@ class Settings:
 
 def describe_stray(path: KeyPath) -> Problem:
     *tables, key = path
+    if key in _HAND_WRITTEN_TABLES:
+        return Problem(f"{paths.CONFIG} has the table [{key}], which nothing reads", f"call it [{TABLE}.{key}]")
     where = f"under [{'.'.join(tables)}]" if tables else "above the first table"
     return Problem(f"{key} sits {where} in {paths.CONFIG}, where nothing reads it", f"move it directly under [{TABLE}]")
 

@@ -154,6 +154,8 @@ def _after_reset(evidence: Evidence) -> Evidence:
 def _after_message(evidence: Evidence, message: Message) -> Evidence:
     if isinstance(message, DriverLoaded):
         return _after_reset(evidence)
+    if not isinstance(message, Xid):
+        return evidence
     # The end of a harmless action, such as draining peer-to-peer traffic, is no reset.
     if message.recovery_action == 0 and message.previous_action not in HARMLESS_ACTIONS:
         return _after_reset(evidence)

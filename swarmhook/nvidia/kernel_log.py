@@ -33,6 +33,7 @@ _FALLEN = re.compile(rf"NVRM: GPU (?:at )?(?:PCI:)?{_ADDRESS}:? (?:GPU )?has fal
 _FALLEN_OPENING = re.compile(rf"NVRM: The NVIDIA GPU {_ADDRESS}")
 _FALLEN_LINES = 4
 _NOT_STARTED = re.compile(rf"NVRM: GPU {_ADDRESS}: (RmInitAdapter failed.*)")
+_UVM_FAILED = re.compile(r"NVRM: (?:\w+: )?(uvm encountered global fatal error.*)")
 _IDENTITY = re.compile(rf"NVRM: GPU at (?:PCI:)?{_ADDRESS}: (GPU-[0-9a-f-]{{36}})")
 # A name has at most 15 bytes, which the log may spell as \xNN. The longest match wins, so a name cannot end itself.
 _CALLER = re.compile(r"pid=[^,]*, (?:name=(?:\\x[0-9a-f]{2}|.){0,15}, )?")
@@ -59,7 +60,14 @@ class DriverLoaded:
     """The kernel module was loaded, which starts every card afresh."""
 
 
-Message = Xid | DriverLoaded
+@dataclass(frozen=True)
+class DriverFailed:
+    """CUDA no longer starts on any card. The line names none, and from driver 565 each card then asks for a reboot."""
+
+    text: str
+
+
+Message = Xid | DriverLoaded | DriverFailed
 
 
 @dataclass(frozen=True)
@@ -174,6 +182,8 @@ class Parser:
 
         if text.startswith("NVRM: loading NVIDIA "):
             return DriverLoaded()
+        if found := _UVM_FAILED.match(text):
+            return DriverFailed(brief(found[1], _TEXT_LIMIT))
         if found := _XID.match(text):
             return self._xid(found[1], int(found[2]), found[3])
         if found := _FALLEN.match(text):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from swarmhook.base import files, ids
+from swarmhook.base import ids
 from swarmhook.base.errors import SwarmhookError
 
 from . import cdi, device_nodes
@@ -22,14 +22,23 @@ if TYPE_CHECKING:
 _ANY_USER = 0o666
 
 
-def nodes_behind(root: str, name: str) -> list[str]:
-    """The paths that a unit names, with each folder replaced by the devices in it."""
-    found = []
-    for path in name.split():
-        if os.path.isdir(root + path):
-            found += [f"{path}/{entry}" for entry in files.names_in(root + path) if is_node(f"{root}{path}/{entry}")]
-        else:
-            found.append(path)
+def paths_in(name: str) -> dict[str, str]:
+    """A unit's paths on the host, by their names in a container. "HOST:/INNER" gives one another name there."""
+    parts = (part.partition(":/") for part in name.split())
+    return {f"/{inner}" if inner else path: path for path, _, inner in parts}
+
+
+def nodes_behind(root: str, name: str) -> dict[str, str]:
+    """The same, with each folder replaced by the devices in it and below it."""
+    found = {}
+    for inner, path in paths_in(name).items():
+        if not os.path.isdir(root + path):
+            found[inner] = path
+        for folder, _, entries in sorted(os.walk(root + path)):
+            for entry in sorted(entries):
+                if is_node(f"{folder}/{entry}"):
+                    below = f"{folder}/{entry}".removeprefix(root + path)
+                    found[inner + below] = path + below
     return found
 
 
@@ -49,8 +58,14 @@ def deliver(container: Container, grants: list[Grant], snapshot: Snapshot) -> No
         )
     names = ids.gpus_of(unit for grant in grants for unit in grant.units)
     index: CdiIndex = {**snapshot["device_cdi"]}
+    taken: dict[str, str] = {}
     for name in (name for name in names if snapshot["cards"][name]["delivery"] == "paths"):
-        nodes = [{"path": path, "hostPath": container.root + path} for path in nodes_behind(container.root, name)]
+        paths = nodes_behind(container.root, name)
+        for inner, path in paths.items():
+            if taken.setdefault(inner, path) != path:
+                message = f"{taken[inner]} and {path} would both be {inner} in it"
+                raise SwarmhookError(message, "reserve only one of them, or offer them under different names")
+        nodes = [{"path": inner, "hostPath": container.root + path} for inner, path in paths.items()]
         index["devices"] = {**index["devices"], name: {"file": name, "edits": {"deviceNodes": nodes}}}
         index["common"] = {**index["common"], name: {}}
     try:

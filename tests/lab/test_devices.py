@@ -12,6 +12,7 @@ from .swarm import Swarm, on_each
 
 REAL = {"/dev/fuse": (10, 229), "/dev/net/tun": (10, 200)}
 SERIAL = "/dev/serial/by-id/usb-Meter_1-if00"
+METER = f"{SERIAL}:/dev/ttyACM0"
 # It mounts a file system and answers the kernel's first request, or makes an interface and takes a packet from it.
 USER = r"""
 #include <arpa/inet.h>
@@ -82,7 +83,7 @@ def module_swarm(module_lab):
     plain.write("/run/cdi/amd.json", json.dumps(devices.amd_spec(cards, simulated(plain, "/dev/kfd", 1))))
     simulated(plain, "/dev/ttyUSB0", 2)
     plain.run(f"mkdir -p {os.path.dirname(SERIAL)} && ln -s ../../ttyUSB0 {SERIAL}")
-    plain.run(f"swarmhook configure --device gpu_mi300=amd.com/gpu --device fuse=/dev/fuse --device meter={SERIAL}")
+    plain.run(f"swarmhook configure --device gpu_mi300=amd.com/gpu --device fuse=/dev/fuse --device meter={METER}")
     swarm = Swarm(nodes)
     on_each(nodes, monitors.turn_on)
     return swarm
@@ -129,9 +130,14 @@ def test_tasks_wait_for_an_unplugged_device(swarm):
     plain.run("rm /dev/ttyUSB0")
     wait_for(lambda: monitors.placeholders(mixed) == ["Running"], "a placeholder")
     swarm.service("reader", "meter=1", options="--restart-condition none")
-    wait_for(lambda: f"{SERIAL} has failed" in json.dumps(mixed.report("explain reader")), "the reason")
+    wait_for(lambda: f"{METER} has failed" in json.dumps(mixed.report("explain reader")), "the reason")
 
     simulated(plain, "/dev/ttyUSB1", 3)
     plain.run(f"ln -sf ../../ttyUSB1 {SERIAL}")
 
-    assert plain.run(f"docker exec {plain.wait_for_task('reader')} stat -c %T {SERIAL}") == "3"
+    assert plain.run(f"docker exec {plain.wait_for_task('reader')} stat -c %T /dev/ttyACM0") == "3"
+
+    simulated(plain, "/dev/ttyUSB2", 4)
+    plain.run(f"ln -sf ../../ttyUSB2 {SERIAL}; rm /dev/ttyUSB1")
+    advice = "restart it with 'docker service update --force reader'"
+    wait_for(lambda: advice in mixed.run("swarmhook status --all"), "the advice")

@@ -321,3 +321,9 @@ def test_metrics_replace_no_pipe(driver):
     os.mkfifo(pipe := driver.folder / "pipe")
     result = driver.cli("monitor", "--once", "--textfile", pipe)
     assert result.exit_code == 1 and "is not a plain file" in result.stderr and pipe.is_fifo()
+
+
+def test_a_fatal_error_of_the_whole_driver_is_an_event(watched):
+    line = "NVRM: nvGpuOpsReportFatalError: uvm encountered global fatal error 0x60, requiring os reboot to recover.\n"
+    watched.machine.write("/dev/kmsg", f"[  20.1] {line}")
+    assert "drain this node and reboot it: uvm encountered global fatal error 0x60" in watched.once()

@@ -169,3 +169,40 @@ def test_only_a_kind_that_begins_with_gpu_has_gpu_hours(bare):
     assert [row["name"] for row in json.loads(bare.cli("usage", "--by", "kind", "--json").stdout)["rows"]] == [
         "gpu_mi300"
     ]
+
+
+def test_a_folder_has_the_devices_below_it_too(bare):
+    plug(bare, "/dev/bus/usb/002/003", "/dev/zero")
+    configure(bare, "--device coral=/dev/bus/usb")
+    assert bare.create("DOCKER_RESOURCE_CORAL=1").nodes == ["/dev/bus/usb/002/003"]
+
+
+@pytest.mark.parametrize("permissions", ["", ":rwm"])
+def test_a_device_can_have_another_name_inside(bare, permissions):
+    configure(bare, f"--device zigbee={SERIAL}:/dev/ttyACM0{permissions} --device zigbee=/dev/fuse:/dev/ttyACM0")
+    assert "would both be /dev/ttyACM0" in bare.create("DOCKER_RESOURCE_ZIGBEE=2").refusal
+    (given,) = bare.create("DOCKER_RESOURCE_ZIGBEE=1").spec["linux"]["devices"]
+    assert (given["path"], given["minor"]) == ("/dev/ttyACM0", os.minor(os.stat("/dev/ptmx").st_rdev))
+
+
+@pytest.mark.parametrize(
+    ("device", "old", "new"),
+    [(f"{SERIAL}:/dev/ttyACM0", SERIAL, SERIAL), ("/dev/infiniband", "/dev/infiniband/uverbs0", "/dev/infiniband/1")],
+)
+def test_a_holder_of_a_device_that_was_plugged_in_again_is_named(bare, device, old, new):
+    configure(bare, f"--device stick={device}")
+    bare.create("DOCKER_RESOURCE_STICK=1")
+    plug(bare, "/dev/infiniband/unrelated", "/dev/null")
+    assert "plugged in again" not in bare.cli("status").stdout
+
+    bare.path(old).unlink()
+    plug(bare, new, "/dev/zero")
+
+    for command in ("status", "doctor"):
+        said = " ".join(bare.cli(command).stdout.split())
+        assert "which has been plugged in again" in said and "restart it with 'docker restart " in said
+
+
+def test_a_table_of_devices_under_the_wrong_name_is_pointed_out(node):
+    node.write(paths.CONFIG, node.read(paths.CONFIG) + '\n[devices]\nfuse = ["/dev/fuse"]\n')
+    assert "has the table [devices], which nothing reads; call it [swarmhook.devices]" in configure(node, "")
