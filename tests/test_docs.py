@@ -8,7 +8,7 @@ import pytest
 
 from swarmhook.base import limits
 from swarmhook.cli.main import main
-from swarmhook.configure import labels
+from swarmhook.configure import engine_labels
 from swarmhook.doctor.checks import CHECKS
 from swarmhook.node import choices
 from swarmhook.nvidia.kinds import model_kind
@@ -62,7 +62,8 @@ def test_the_page_on_jobs_has_each_of_their_commands_and_options():
     jobs = main.get_command(None, "job").commands
 
     assert [name for name in jobs if f"job {name}" not in page] == []
-    assert options == {option.opts[-1] for option in jobs["run"].params if option.opts[-1][0] == "-"} - {"--debug"}
+    flags = {max(option.opts, key=len) for option in jobs["run"].params}
+    assert options == {flag for flag in flags if flag[0] == "-"} - {"--debug"}
 
 
 def test_each_setting_is_described():
@@ -78,7 +79,7 @@ def test_each_check_is_described():
 def test_the_kinds_and_labels_are_the_real_ones(node):
     assert all(f"`{model_kind(name)}`" == kind for name, kind in rows(section("settings.md", "Kinds")))
     described = section("settings.md", "Labels")
-    assert ", ".join(map(str, labels.MEMORY_STEPS_GB)) in described
+    assert ", ".join(map(str, engine_labels.MEMORY_STEPS_GB)) in described
     assert {code_in(row[0])[0] for row in rows(described)} <= {label.split("=")[0] for label in node.daemon["labels"]}
 
 
@@ -144,12 +145,14 @@ def test_each_json_field_is_described(node):
         "stack check": ["-"],
         "slurm gres": [],
         "job ls": [],
+        "job show": ["j"],
     }
     queued = Cluster()
     queued.submit("j")
     cluster = {
         "nodes": [api.node("a", {"gpu_t4": "GPU-1"})],
         "services": [service, queued.services["j"]],
+        "services/j": queued.services["j"],
         "tasks": tasks,
     }
     node.set_facts("0 process 1 100")
@@ -158,7 +161,8 @@ def test_each_json_field_is_described(node):
         node.cli("monitor", "--once", "--kernel-log", "/dev/null")
         for command, more in arguments.items():
             report = json.loads(node.cli(*command.split(), *more, "--json", input=count_of(0)).stdout)
-            names = (code for code in code_in(section("json.md", command)) if re.fullmatch(r"\w[\w.[\]]*", code))
+            text = section("json.md", command) + (section("json.md", "job ls") if command == "job show" else "")
+            names = (code for code in code_in(text) if re.fullmatch(r"\w[\w.[\]]*", code))
             described = {word for name in names for word in re.findall(r"\w+", name)}
             assert fields_in(report) <= described, command
             # Some fields appear only with a flag or in a state that this node is not in.

@@ -17,7 +17,7 @@ from swarmhook.node.offers import WHOLE, Offer
 from swarmhook.nvidia import smi
 from swarmhook.nvidia.gpus import Inventory
 
-from . import options, output
+from . import common_options, output
 
 _DOCKER_OUTCOMES = {
     "nothing": "Docker already runs these settings.",
@@ -118,8 +118,8 @@ class _GroupedHelp(click.Command):
 )
 @click.option("--hook/--no-hook", default=None, help="Install as a hook of NVIDIA's runtime, not as the runtime.")
 @click.option("--gpus-from", metavar="FILE", help="Read GPUs from saved nvidia-smi output (- for stdin).")
-@options.root
-@options.as_json
+@common_options.root
+@common_options.as_json
 def configure(
     restart: bool,
     dry_run: bool,
@@ -172,7 +172,7 @@ def configure(
 
 
 def _flags(kinds: tuple[str, ...], shares: tuple[str, ...], devices: tuple[str, ...], **others: Any) -> Flags:
-    whole_node = [options.checked_kind(kind) for kind in kinds if "=" not in kind]
+    whole_node = [common_options.checked_kind(kind) for kind in kinds if "=" not in kind]
     if len(whole_node) > 1 or (whole_node and others["by_model"]):
         raise click.UsageError("give one --kind NAME or --by-model, not more")
     if both := set(others["exclude"]) & set(others["include"]):
@@ -181,7 +181,7 @@ def _flags(kinds: tuple[str, ...], shares: tuple[str, ...], devices: tuple[str, 
     for kind in kinds:
         gpu, equals, name = kind.partition("=")
         if equals:
-            renames.append((gpu.strip(), options.checked_kind(name.strip()) if name else ""))
+            renames.append((gpu.strip(), common_options.checked_kind(name.strip()) if name else ""))
 
     by_kind: dict[str, Share] = {}
     for given in shares:

@@ -17,7 +17,7 @@ from swarmhook.runtime.waiting import NEWS_SECONDS
 from swarmhook.swarm import eviction
 from swarmhook.swarm.eviction import Terms
 
-from . import options, output
+from . import common_options, output
 
 
 @click.command(short_help="Take a GPU out of service, with no restart.")
@@ -30,7 +30,7 @@ from . import options, output
     type=click.IntRange(0, 10**6),
     help="With --evict, kill a holder that has not ended by then, though never within a grace period that is known.",
 )
-@options.root
+@common_options.root
 def cordon(gpu: str, reason: str, evict: bool, timeout: int | None, root: str) -> None:
     """Give GPU to no further container, until 'swarmhook uncordon'.
 

@@ -11,7 +11,7 @@ from swarmhook.doctor import checks, cluster, probe
 from swarmhook.doctor.facts import Facts
 from swarmhook.node.survey import survey
 
-from . import every_node, options, output
+from . import common_options, every_node, output
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": ""}
 
@@ -24,8 +24,8 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": ""}
     help="Also start IMAGE once for each kind that has a free GPU, and start CUDA there if it has python3.",
 )
 @click.option("--all", "all_nodes", is_flag=True, help="On a manager, give the findings of every node's monitor.")
-@options.root
-@options.as_json
+@common_options.root
+@common_options.as_json
 def doctor(image: str | None, all_nodes: bool, root: str, as_json: bool) -> None:
     """Compare the hardware, the files and the running daemon. Exits 1 on a failure."""
     if all_nodes and image:

@@ -7,7 +7,7 @@ import click
 
 from swarmhook.base import paths
 from swarmhook.engine import client
-from swarmhook.jobs import store, view
+from swarmhook.jobs import storage, view
 from swarmhook.node.look import denied_containers, recent_events
 from swarmhook.node.reports import Report
 from swarmhook.swarm import relay, state
@@ -16,7 +16,7 @@ from swarmhook.swarm.explain import explain as explain_service
 from swarmhook.swarm.placement import REASONS
 from swarmhook.swarm.relay import Reading
 
-from . import options, output
+from . import common_options, output
 
 if TYPE_CHECKING:
     import docker
@@ -27,7 +27,7 @@ _MOST_REJECTIONS = 3
 
 @click.command(short_help="Say why a service's tasks are pending or failing.")
 @click.argument("service")
-@options.as_json
+@common_options.as_json
 def explain(service: str, as_json: bool) -> None:
     """Say, node by node, why a task of SERVICE is not running there. Needs a manager."""
     with client.connect() as api:
@@ -35,7 +35,7 @@ def explain(service: str, as_json: bool) -> None:
         client.require_manager(info)
         swarm = state.fetch(api)
         if not any(each.name == service and not each.is_queued for each in swarm.services):
-            with suppress(store.NoSuchJob):
+            with suppress(storage.NoSuchJob):
                 if explanation := _of_a_job(api, service):
                     _show(explanation, [], as_json)
         found = find_service(swarm, service)
@@ -50,7 +50,7 @@ def explain(service: str, as_json: bool) -> None:
 
 def _of_a_job(api: "docker.APIClient", name: str) -> Explanation | None:
     """While a job is admitted, its tasks are explained like any others."""
-    record = store.find(api, name).record
+    record = storage.find(api, name).record
     if record.active_run:
         return None
     advice = []

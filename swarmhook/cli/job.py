@@ -6,8 +6,8 @@ import click
 
 from swarmhook.base.errors import SwarmhookError
 from swarmhook.engine import client
-from swarmhook.jobs import exchange, store, terminal
-from swarmhook.jobs.output import Output
+from swarmhook.jobs import output_requests, storage, terminal
+from swarmhook.jobs.streaming import Output
 
 from . import job_names, job_run, job_show, job_watch, output
 
@@ -36,7 +36,7 @@ def logs(name: str, follow: bool, tail: int | None) -> None:
         job_watch.until_it_ends(name, copier)
     else:
         with client.connect_to_manager() as api:
-            copier.copy(api, store.find(api, name), follow=False)
+            copier.copy(api, storage.find(api, name), follow=False)
         for problem in copier.problems:
             output.tell(str(problem), "error: ")
     sys.exit(1 if copier.problems else 0)
@@ -51,7 +51,7 @@ def logs(name: str, follow: bool, tail: int | None) -> None:
 def execute(interactive: bool, tty: bool, rank: int, name: str, command: tuple[str, ...]) -> None:
     """Run COMMAND in JOB's container by 'docker exec', through ssh if that is on another machine."""
     with client.connect_to_manager() as api:
-        target = terminal.target_of(api, store.find(api, name), rank)
+        target = terminal.target_of(api, storage.find(api, name), rank)
     flags = [flag for flag, is_given in (("-i", interactive), ("-t", tty)) if is_given]
     arguments = ["exec", *flags, target.container, *command]
     status = target.docker(*arguments)
@@ -69,7 +69,7 @@ def wait(patterns: tuple[str, ...], owner: str | None) -> None:
     with client.connect_to_manager() as api:
         names = job_names.expand(api, patterns, owner)
         for name in names:
-            store.find(api, name)
+            storage.find(api, name)
     statuses = []
     for name in names:
         statuses.append(job_watch.until_it_ends(name).status)
@@ -84,7 +84,7 @@ def cancel(patterns: tuple[str, ...], owner: str | None) -> None:
     """Cancel each JOB. One that runs is signalled, and killed after its grace period. Its log stays."""
 
     def act(api: "docker.APIClient", name: str) -> None:
-        if not store.cancel(api, name):
+        if not storage.cancel(api, name):
             output.tell(f"{name} had already ended")
 
     with client.connect_to_manager() as api:
@@ -102,13 +102,13 @@ def rm(patterns: tuple[str, ...], owner: str | None) -> None:
     removed = []
 
     def act(api: "docker.APIClient", name: str) -> None:
-        found = store.find(api, name)
-        store.remove(api, found)
+        found = storage.find(api, name)
+        storage.remove(api, found)
         removed.append(found)
 
     with client.connect_to_manager() as api:
         status = _for_each(api, job_names.expand(api, patterns, owner), act)
-        for problem in exchange.remove_output(api, removed):
+        for problem in output_requests.remove_output(api, removed):
             output.tell(str(problem), "warning: ")
     sys.exit(status)
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from swarmhook.base.errors import SwarmhookError
 from swarmhook.engine import client
-from swarmhook.jobs import store, terminal
-from swarmhook.jobs.output import Output
+from swarmhook.jobs import storage, terminal
 from swarmhook.jobs.queue import RENEWAL_SECONDS
+from swarmhook.jobs.streaming import Output
 
 from . import job_watch, output
 
@@ -33,7 +33,7 @@ def _cancel_and_wait(name: str, copier: Output) -> int:
 def _cancel(name: str) -> None:
     try:
         with client.connect_to_manager() as api:
-            store.cancel(api, name)
+            storage.cancel(api, name)
     except SwarmhookError as error:
         raise SwarmhookError(f"the job {name} was not cancelled: {error.problem.message}", error.problem.fix) from None
 
@@ -58,8 +58,8 @@ def _keep_renewing(name: str) -> None:
     while not threading.Event().wait(RENEWAL_SECONDS):
         with suppress(SwarmhookError), client.connect_to_manager() as api:
             # Swarm would forget a task that waits to be placed, if its service changed meanwhile.
-            if store.find(api, name).record.state != "starting":
-                store.change(api, name, lambda record: replace(record, renewals=record.renewals + 1))
+            if storage.find(api, name).record.state != "starting":
+                storage.change(api, name, lambda record: replace(record, renewals=record.renewals + 1))
 
 
 def _attach(name: str, copier: Output) -> None:

@@ -10,7 +10,7 @@ import click
 from swarmhook.base.errors import SwarmhookError
 from swarmhook.base.words import quoted
 from swarmhook.engine import client
-from swarmhook.jobs import store
+from swarmhook.jobs import storage
 
 if TYPE_CHECKING:
     import docker
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def complete(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     with suppress(SwarmhookError), client.connect() as api:
-        return [job.name for job in store.every_job(api) if job.name.startswith(typed)]
+        return [job.name for job in storage.every_job(api) if job.name.startswith(typed)]
     return []
 
 
@@ -34,13 +34,13 @@ def is_pattern(text: str) -> bool:
 def expand(api: "docker.APIClient", patterns: tuple[str, ...], owner: str | None) -> list[str]:
     """A name stands for itself. A pattern matches only one owner's jobs, so that it cannot catch a stranger's."""
     owner = owner or getpass.getuser()
-    jobs = store.every_job(api) if any(map(is_pattern, patterns)) else []
+    jobs = storage.every_job(api) if any(map(is_pattern, patterns)) else []
     names = []
     for pattern in patterns:
         matching = [job for job in jobs if fnmatchcase(job.name, pattern)]
         own = [job.name for job in sorted(matching, key=lambda job: job.submitted) if job.record.owner == owner]
         if is_pattern(pattern) and not own:
             fix = "add --owner NAME for someone else's" if matching else "'swarmhook job ls --all' lists them"
-            raise store.NoSuchJob(f"no job of {quoted(owner)} matches {quoted(pattern)}", fix)
+            raise storage.NoSuchJob(f"no job of {quoted(owner)} matches {quoted(pattern)}", fix)
         names += own if is_pattern(pattern) else [pattern]
     return list(dict.fromkeys(names))

@@ -11,12 +11,12 @@ from swarmhook.base import ids
 from swarmhook.base.words import quoted
 from swarmhook.engine import client
 from swarmhook.formats import sizes, times
-from swarmhook.jobs import container, service, submission
+from swarmhook.jobs import docker_options, service, submission
 from swarmhook.jobs.record import Need, Priority, Record
 from swarmhook.swarm import constraints
 from swarmhook.swarm.services import NAME_PREFIX
 
-from . import docker_flags, job_attach, options, output
+from . import common_options, docker_flags, job_attach, output
 
 _NAME = re.compile(r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?", re.ASCII)
 _MOST_NODES = 256
@@ -33,11 +33,11 @@ _MOST_NODES = 256
     "--gpus", metavar="N|all", callback=docker_flags.parse_gpus, help="How many on each node, or a whole node."
 )
 @click.option("--kind", "kinds", metavar="KIND[,KIND...]", default="", help="The first of these that is free.")
-@options.parsed("--gpu-memory", "SIZE", sizes.parse_gpu_memory, "The least memory of each GPU, such as 24GB.")
+@common_options.parsed("--gpu-memory", "SIZE", sizes.parse_gpu_memory, "The least memory of each GPU, such as 24GB.")
 @click.option("--reserve", multiple=True, metavar="KIND=N", help="Reserve these too, on each node.")
 @click.option("--nodes", metavar="N", type=click.IntRange(1, _MOST_NODES), default=1, help="Run one rank on each.")
 @click.option("--constraint", multiple=True, metavar="RULE", help="As for a service, such as node.labels.data==fast.")
-@options.parsed("--time", "DURATION", times.parse_duration, "Stop it once it has run this long, such as 4h.")
+@common_options.parsed("--time", "DURATION", times.parse_duration, "Stop it once it has run this long, such as 4h.")
 @click.option(
     "--priority",
     type=click.Choice(get_args(Priority), case_sensitive=False),
@@ -67,8 +67,10 @@ _MOST_NODES = 256
 @click.option("--security-opt", multiple=True, metavar="OPTION", help="Such as seccomp=unconfined.")
 @click.option("--ulimit", multiple=True, metavar="NAME=LIMIT", help="Set a limit, such as memlock=-1.")
 @click.option("--cpus", metavar="N", type=click.FloatRange(0.001, 10**6), help="Reserve these, and use no more.")
-@options.parsed("--memory", "SIZE", sizes.parse, "Reserve this much of the node's, and use no more.", short="-m")
-@options.parsed("--shm-size", "SIZE", sizes.parse, "The size of /dev/shm. The default is half the node's memory.")
+@common_options.parsed("--memory", "SIZE", sizes.parse, "Reserve this much of the node's, and use no more.", short="-m")
+@common_options.parsed(
+    "--shm-size", "SIZE", sizes.parse, "The size of /dev/shm. The default is half the node's memory."
+)
 @click.option(
     "--stop-timeout",
     metavar="SECONDS",
@@ -98,7 +100,7 @@ def run(
 
     By default it gets one whole card of any kind.
     """
-    given = container.Options(**as_docker_run)
+    given = docker_options.Options(**as_docker_run)
     name = name or f"job-{secrets.token_hex(3)}"
     if not _NAME.fullmatch(name) or name.startswith(NAME_PREFIX):
         raise click.BadParameter(f"use up to 63 letters, digits and dashes, not {quoted(name)}", param_hint="--name")
@@ -121,7 +123,7 @@ def run(
         raise click.BadParameter("a job needs more time than none", param_hint="--time")
 
     others = {**dict(map(_reservation, reserve)), **given.measures}
-    wanted = tuple(dict.fromkeys(map(options.checked_kind, ids.split_list(kinds))))
+    wanted = tuple(dict.fromkeys(map(common_options.checked_kind, ids.split_list(kinds))))
     need = Need(1 if gpus is None else gpus, wanted, gpu_memory or 0, nodes, tuple(others.items()), constraint)
     record = Record(
         owner=(owner or getpass.getuser()).strip(),
@@ -141,7 +143,7 @@ def run(
         output.tell(f"Once it runs, 'swarmhook job show {name}' prints the address to open.")
 
 
-def _check_terminal(given: container.Options, nodes: int) -> None:
+def _check_terminal(given: docker_options.Options, nodes: int) -> None:
     if not given.tty:
         raise click.UsageError("swarm cannot tell a job that its input has ended, so write -it, or mount the input")
     if not sys.stdin.isatty():

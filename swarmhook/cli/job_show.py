@@ -13,12 +13,12 @@ from swarmhook.base.shapes import Json
 from swarmhook.base.words import counted, duration, listed
 from swarmhook.engine import client
 from swarmhook.formats.times import DAY, local_time
-from swarmhook.jobs import store, view
+from swarmhook.jobs import storage, view
 from swarmhook.jobs.job import Job
 from swarmhook.jobs.record import KEPT_SECONDS, Run, State
 from swarmhook.jobs.view import Occupant, View
 
-from . import job_names, options, output
+from . import common_options, job_names, output
 from .output import Row
 
 _ENDED_SHOWN = 10
@@ -31,7 +31,7 @@ _MOST_OCCUPANTS = 12
 @click.option("--owner", metavar="NAME", help="Only this owner's.")
 @click.option("--state", type=click.Choice(get_args(State), case_sensitive=False), help="Only those in this state.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only their names.")
-@options.as_json
+@common_options.as_json
 @click.argument("pattern", required=False, shell_complete=job_names.complete)
 def ls(lists_all: bool, owner: str | None, state: str | None, quiet: bool, as_json: bool, pattern: str | None) -> None:
     """List the jobs that run, then those that wait in their order, and then the last that have ended.
@@ -40,7 +40,7 @@ def ls(lists_all: bool, owner: str | None, state: str | None, quiet: bool, as_js
     """
     with client.connect_to_manager() as api:
         seen = view.of_the_queue(api)
-        archived, unreadable = store.archived(api, seen.jobs)
+        archived, unreadable = storage.archived(api, seen.jobs)
     jobs = [
         job
         for job in sorted([*seen.jobs, *archived], key=lambda job: (job.ended, seen.places.get(job.name, 0)))
@@ -122,12 +122,12 @@ def _table(jobs: list[Job], seen: View) -> list[str]:
 
 
 @click.command(short_help="Show all that is known of a job.")
-@options.as_json
+@common_options.as_json
 @job_names.one
 def show(name: str, as_json: bool) -> None:
     """Show JOB's command, cards, ports, times and runs. For one that waits, show who has the cards."""
     with client.connect_to_manager() as api:
-        job = store.find(api, name)
+        job = storage.find(api, name)
         seen = view.of_the_queue(api)
     occupants = seen.occupants(job.record.need) if job.record.state == "waiting" else []
     if as_json:

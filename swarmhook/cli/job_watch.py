@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from swarmhook.base.errors import SwarmhookError
 from swarmhook.base.words import listed
 from swarmhook.engine import client
-from swarmhook.jobs import store, view
+from swarmhook.jobs import storage, view
 from swarmhook.jobs.job import Job
-from swarmhook.jobs.output import Output
 from swarmhook.jobs.record import End
+from swarmhook.jobs.streaming import Output
 from swarmhook.swarm import state
 
 from . import output
@@ -47,7 +47,7 @@ def until_it_runs(name: str) -> Job:
 def ends_within(name: str, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     with client.connect_to_manager() as api:
-        while not store.find(api, name).record.end:
+        while not storage.find(api, name).record.end:
             if time.monotonic() > deadline:
                 return False
             time.sleep(_LOOK_SECONDS)
@@ -78,13 +78,13 @@ class _Watch:
                         time.sleep(_LOOK_SECONDS)
                     return job
             except SwarmhookError as error:
-                if isinstance(error, store.NoSuchJob) or not self._has_found_it:
+                if isinstance(error, storage.NoSuchJob) or not self._has_found_it:
                     raise
                 self.say(f"Waiting for the manager: {error.problem.message}.")
                 time.sleep(_RETRY_SECONDS)
 
     def _look(self, api: "docker.APIClient", is_awaited: Callable[[Job], bool]) -> Job | None:
-        job = store.find(api, self._name)
+        job = storage.find(api, self._name)
         self._has_found_it = True
         is_done = is_awaited(job)
         self._tell_addresses(api, job)

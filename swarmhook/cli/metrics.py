@@ -2,11 +2,11 @@ import click
 
 from swarmhook.monitor.metrics import measure
 
-from . import options, output
+from . import common_options, output
 
 
 @click.command(short_help="Print this node's GPU metrics for Prometheus.")
-@options.root
+@common_options.root
 def metrics(root: str) -> None:
     """Print this node's GPU metrics in Prometheus' text format.
 

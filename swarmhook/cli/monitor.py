@@ -14,7 +14,7 @@ from swarmhook.monitor.threads import Log
 from swarmhook.node.reports import STALE_SECONDS, Report
 from swarmhook.nvidia import kernel_log
 
-from . import options, output
+from . import common_options, output
 
 PASS_SECONDS = 15
 
@@ -44,7 +44,7 @@ def _address(_context: click.Context, _parameter: click.Parameter, text: str | N
     show_default=True,
     help="The time from one pass to the next.",
 )
-@options.root
+@common_options.root
 def monitor(
     once: bool, listen: Address | None, textfile: str | None, log_path: str | None, interval: int, root: str
 ) -> None:

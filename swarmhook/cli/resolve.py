@@ -1,39 +1,27 @@
 import sys
+from dataclasses import asdict
 
 import click
 
 from swarmhook.node.preview import Preview, preview
 
-from . import options, output
+from . import common_options, output
 
 _NEXT = {"runc": "runc", "cdi": "runc, with CDI edits", "nvidia": "nvidia-container-runtime", "refused": "refused"}
 
 
 @click.command(short_help="Show what the runtime would do to a spec.")
 @click.argument("bundle")
-@options.root
-@options.as_json
+@common_options.root
+@common_options.as_json
 def resolve(bundle: str, root: str, as_json: bool) -> None:
     """Show what the runtime would do to the spec in BUNDLE, and why. Changes nothing."""
     result = preview(root, bundle)
     if as_json:
-        output.show_json(_json(result))
+        output.show_json(asdict(result))
     else:
         output.show(output.table(_rows(result)))
     sys.exit(1 if result.route == "refused" else 0)
-
-
-def _json(result: Preview) -> dict[str, object]:
-    return {
-        "route": result.route,
-        "reason": result.reason,
-        "requests": result.requests,
-        "gpus": result.gpus,
-        "units": result.units,
-        "choices": result.choices,
-        "env_changes": result.env_changes,
-        "notes": result.notes,
-    }
 
 
 def _rows(result: Preview) -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from swarmhook.slurm import job_gpus
 from swarmhook.slurm.gres import describe
 from swarmhook.slurm.run import prepare
 
-from . import options, output
+from . import common_options, output
 
 
 @click.group(short_help="Run containers on a Slurm job's own GPUs.")
@@ -39,7 +39,7 @@ def run(from_zero: bool, command: tuple[str, ...]) -> None:
 
 
 @slurm.command()
-@options.as_json
+@common_options.as_json
 def gres(as_json: bool) -> None:
     """Print this node's gres.conf lines and its Gres= value for slurm.conf."""
     inventory = nvml.discover()

@@ -16,7 +16,7 @@ from swarmhook.stack.convert import convert as convert_stack
 from swarmhook.stack.model import Finding, StackFile
 from swarmhook.swarm import relay, state
 
-from . import options, output
+from . import common_options, output
 
 
 @click.group(short_help="Check or convert the GPU settings of a stack file.")
@@ -26,7 +26,7 @@ def stack() -> None:
 
 @stack.command()
 @click.argument("file")
-@options.as_json
+@common_options.as_json
 def check(file: str, as_json: bool) -> None:
     """Report the GPU mistakes in FILE, and all that Docker rejects in it. Exits 1 on an error."""
     document = _load(file)
@@ -66,7 +66,7 @@ def check(file: str, as_json: bool) -> None:
 def convert(file: str, kind: str | None, number_for_all: int | None) -> None:
     """Print FILE with Compose's GPU syntax turned into generic_resources, and say what else stands in the way."""
     if kind is not None:
-        options.checked_kind(kind)
+        common_options.checked_kind(kind)
     document = _load(file)
     try:
         converted = convert_stack(document, lambda: kind or _only_kind(), number_for_all)

@@ -15,16 +15,16 @@ from swarmhook.swarm import denials, relay, state
 from swarmhook.swarm.relay import Reading
 from swarmhook.swarm.state import Swarm
 
-from . import every_node, options, output, status_idle, status_json, status_table
+from . import common_options, every_node, output, status_idle, status_json, status_table
 
 
 @click.command(short_help="Show each GPU, its state and who is on it.")
 @click.option("--all", "all_nodes", is_flag=True, help="On a manager, show every node's GPUs.")
-@options.parsed(
+@common_options.parsed(
     "--idle", "DURATION", parse_duration, "List only the reservations that have done no work for this long."
 )
-@options.root
-@options.as_json
+@common_options.root
+@common_options.as_json
 def status(all_nodes: bool, idle: float | None, root: str, as_json: bool) -> None:
     """Show this node's GPUs and everyone on them, and on a manager what swarm has booked."""
     swarm, error, gathered = None, None, None

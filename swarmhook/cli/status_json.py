@@ -9,7 +9,7 @@ from swarmhook.doctor.cluster import problems_in
 from swarmhook.jobs import queue
 from swarmhook.node.cards import Card, Holder, User
 from swarmhook.node.reports import Event, Report
-from swarmhook.swarm import bookkeeping, capacity
+from swarmhook.swarm import overbooking, summary
 from swarmhook.swarm.relay import Gathered, Reading
 from swarmhook.swarm.state import Swarm
 
@@ -107,12 +107,12 @@ def _event(event: Event) -> Json:
 
 
 def _swarm(state: Swarm, denied: dict[str, Problem]) -> Json:
-    dangers = [_danger(danger) for danger in bookkeeping.find(state)]
+    dangers = [_danger(danger) for danger in overbooking.find(state)]
     denials = [{"service": name, "message": each.message, "fix": each.fix} for name, each in denied.items()]
-    return {**capacity.summarize(state), "dangers": dangers, "denied": denials, "jobs": queue.count_by_state(state)}
+    return {**summary.summarize(state), "dangers": dangers, "denied": denials, "jobs": queue.count_by_state(state)}
 
 
-def _danger(danger: bookkeeping.Danger) -> Json:
+def _danger(danger: overbooking.Danger) -> Json:
     return {
         "cause": danger.cause,
         "node": danger.node,

@@ -12,7 +12,7 @@ from swarmhook.doctor.cluster import problems_in
 from swarmhook.jobs import queue
 from swarmhook.node.cards import Card, Holder, User
 from swarmhook.node.reports import Event, Report
-from swarmhook.swarm import bookkeeping, capacity
+from swarmhook.swarm import overbooking, summary
 from swarmhook.swarm.relay import Reading
 from swarmhook.swarm.state import Swarm
 
@@ -241,7 +241,7 @@ def _events(events: list[Event]) -> list[str]:
 
 def swarm(state: Swarm, denied: dict[str, Problem], *, by_node: bool) -> list[str]:
     """What swarm has booked. With a row for each card above it, a row for each node would add nothing."""
-    booked = capacity.summarize(state)
+    booked = summary.summarize(state)
     lines = ["", "Cluster"]
     if booked["kinds"]:
         lines += _titled_table(booked["kinds"])
@@ -261,7 +261,7 @@ def swarm(state: Swarm, denied: dict[str, Problem], *, by_node: bool) -> list[st
         lines += ["", "Booked twice by swarm (a node with swarmhook moves or refuses the later task)"]
         lines += output.table((each["node"], each["gpu"], ", ".join(each["tasks"])) for each in booked["double_booked"])
     lines += section("Denied a GPU", list(denied.values()))
-    return lines + section("Dangers", [danger.problem for danger in bookkeeping.find(state)])
+    return lines + section("Dangers", [danger.problem for danger in overbooking.find(state)])
 
 
 def _titled_table(rows: list[Json]) -> list[str]:

@@ -9,7 +9,7 @@ from swarmhook.base import paths
 from swarmhook.base.errors import Problem
 from swarmhook.base.words import listed, nodes_by_message
 from swarmhook.engine import client
-from swarmhook.jobs import heartbeat, store
+from swarmhook.jobs import heartbeat, storage
 from swarmhook.jobs.job import jobs_in
 from swarmhook.swarm import placeholders, relay, state
 from swarmhook.swarm import sync as swarm_sync
@@ -56,9 +56,9 @@ def sync(image: str | None, remove: bool) -> None:
 def _remove_jobs(api: "docker.APIClient") -> Iterator[str]:
     """Only those that have ended. The others are someone's work."""
     jobs = jobs_in(state.fetch(api))[0]
-    ended = [job for job in (*jobs, *store.archived(api, jobs)[0]) if job.record.end]
+    ended = [job for job in (*jobs, *storage.archived(api, jobs)[0]) if job.record.end]
     for job in ended:
-        store.remove(api, job)
+        storage.remove(api, job)
     if ended:
         names = listed([job.name for job in ended], _MOST_NAMES)
         yield from output.hanging("", f"Removed the ended jobs {names}. Their output stays in {paths.JOBS}.")
@@ -92,7 +92,7 @@ def _lines(outcome: swarm_sync.Outcome) -> Iterator[str]:
     rows = [
         (node.name, kind, node.total(kind), reserved[node.id, kind])
         for node in outcome.swarm.nodes
-        for kind in sorted(node.offers)
+        for kind in sorted(node.resources)
         if reserved[node.id, kind]
     ]
     if rows:

@@ -4,13 +4,13 @@ from swarmhook.node import cordons
 from swarmhook.node.look import look
 from swarmhook.swarm import eviction
 
-from . import options, output
+from . import common_options, output
 from .cordon import say, say_reason, who_holds
 
 
 @click.command(short_help="Put a cordoned or failed GPU back in service.")
 @click.argument("gpu")
-@options.root
+@common_options.root
 def uncordon(gpu: str, root: str) -> None:
     """Lift the cordon on GPU, and clear its failure.
 

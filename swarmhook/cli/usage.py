@@ -16,7 +16,7 @@ from swarmhook.usage import exchange, totals
 from swarmhook.usage.exchange import Answers
 from swarmhook.usage.totals import BY_OWNER, LABEL_PREFIX, Name, Query, Sum, Totals, parse_grouping
 
-from . import options, output
+from . import common_options, output
 
 _NO_NAME = "(none)"
 _FORMULA_MARKS = ("=", "+", "-", "@")
@@ -43,8 +43,8 @@ Rows = list[tuple[Name, Sum]]
 )
 @click.option("--all", "every_node", is_flag=True, help="Add up every node of the swarm. Needs a manager.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
-@options.as_json
-@options.root
+@common_options.as_json
+@common_options.root
 def usage(
     since: str, until: str | None, by: tuple[str, ...], every_node: bool, as_csv: bool, as_json: bool, root: str
 ) -> None:

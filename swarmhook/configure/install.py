@@ -7,7 +7,7 @@ from swarmhook.base.errors import SwarmhookError
 from swarmhook.base.words import quoted
 from swarmhook.engine import resources
 from swarmhook.engine.daemon_json import LABELS, RESOURCES, RESOURCES_MISSPELT, RUNTIME_NAME
-from swarmhook.node import enforcement, offers, settings, snapshot, survey, table
+from swarmhook.node import enforcement, offers, settings, snapshot_builder, survey, table
 from swarmhook.node import inventory as inventories
 from swarmhook.node.advertised import possible_gpu_resources
 from swarmhook.node.choices import Original
@@ -18,7 +18,7 @@ from swarmhook.nvidia import nvml
 from swarmhook.nvidia.gpus import Inventory
 from swarmhook.runtime import injection
 
-from . import counts, devices, front, labels, layout, losses, notes, options, runtimes, units, validate
+from . import counts, device_offers, engine_labels, front, layout, losses, notes, options, runtimes, units, validate
 from .config_edit import ConfigEditor
 from .layout import Hardware
 from .notes import Transition
@@ -77,13 +77,15 @@ def _plan(setup: Setup, inventory: Inventory, flags: Flags, *, restart: bool, is
 
     daemon = setup.daemon()
     entries = [*daemon.resources, *(daemon.data.get(RESOURCES_MISSPELT) or ())]
-    hardware = Hardware(inventory, old, entries, setup.offers, daemon.labels)
+    hardware = Hardware(inventory, old, entries, setup.offers)
     change, warnings = _decide(setup, hardware, old, flags, entries, restart=restart)
     is_kept = not flags.exact and counts.keeps_hand_made_resources(setup, hardware, change.choices)
     if is_kept:
         change, about_later = _as_advertised(change)
         warnings += about_later
-    of_devices = devices.offers_for(setup, old, change.choices, may_drop=counts.may_drop_cards(setup, restart=restart))
+    of_devices = device_offers.offers_for(
+        setup, old, change.choices, may_drop=counts.may_drop_cards(setup, restart=restart)
+    )
     if both := sorted(of_devices.keys() & change.offers.keys()):
         raise SwarmhookError(f"{both[0]} is the kind of NVIDIA GPUs here", "give the device a kind of its own")
     all_offers = {**change.offers, **of_devices}
@@ -103,7 +105,9 @@ def _plan(setup: Setup, inventory: Inventory, flags: Flags, *, restart: bool, is
         {
             RESOURCES_MISSPELT: None,
             RESOURCES: _in_present_order(daemon.resources, advertised),
-            LABELS: _in_present_order(daemon.labels, [*labels.foreign(daemon.labels), *_labels(change, of_devices)]),
+            LABELS: _in_present_order(
+                daemon.labels, [*engine_labels.foreign(daemon.labels), *_labels(change, of_devices)]
+            ),
             **runtimes.daemon_settings(setup, change.choices),
         }
     )
@@ -162,7 +166,7 @@ def finish(root: str, written: Plan) -> list[str]:
     if root or not uuids:
         return []
     try:
-        injection.choose_injector(uuids, snapshot.build(root, written.inventory))
+        injection.choose_injector(uuids, snapshot_builder.build(root, written.inventory))
     except SwarmhookError as error:
         return [f"GPU tasks will be refused: {error}"]
     return []
@@ -214,8 +218,8 @@ def _as_advertised(change: Transition) -> tuple[Transition, list[str]]:
 def _labels(change: Transition, of_devices: Offers) -> list[str]:
     gpus = list(dict.fromkeys(gpu for offer in change.offers.values() for gpu in offer.gpus))
     counted = {kind: offer.count for kind, offer in change.offers.items() if offer.count is not None}
-    described = labels.describe(gpus, change.hardware.models, change.hardware.inventory)
-    return [*described, *labels.of_counts(counted), *labels.of_devices(list(of_devices))]
+    described = engine_labels.describe(gpus, change.hardware.models, change.hardware.inventory)
+    return [*described, *engine_labels.of_counts(counted), *engine_labels.of_devices(list(of_devices))]
 
 
 def _excluded(devices: table.Table) -> set[str]:

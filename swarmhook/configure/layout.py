@@ -10,15 +10,11 @@ from swarmhook.node.choices import Choices, Share
 from swarmhook.node.offers import WHOLE, Offers, divided
 from swarmhook.node.settings import Settings
 from swarmhook.nvidia.gpus import Gpu, Inventory
-from swarmhook.nvidia.kinds import earlier_kinds, hints_at, model_kinds, sounds_like_a_model
-
-from . import labels
+from swarmhook.nvidia.kinds import hints_at, model_kinds, sounds_like_a_model
 
 
 class Hardware:
-    def __init__(
-        self, inventory: Inventory, settings: Settings, entries: list[str], offers: Offers, engine_labels: list[str]
-    ) -> None:
+    def __init__(self, inventory: Inventory, settings: Settings, entries: list[str], offers: Offers) -> None:
         """`entries` are the generic resources in daemon.json, and `offers` says what they mean."""
         self.inventory = inventory
         self.table = table.build(inventory, settings, entries, offers)
@@ -32,7 +28,7 @@ class Hardware:
         usable = {gpu.uuid for gpu in inventory.usable}
         # Counted cards that have gone, or have been put into MIG mode.
         self.absent = [gpu for uuid, gpu in offered.items() if uuid not in usable]
-        self.models = {**model_kinds(self.absent), **self._models(settings.choices, engine_labels)}
+        self.models = {**model_kinds(self.absent), **model_kinds(inventory.usable)}
 
     def kinds_of(self, gpu: Gpu) -> list[str]:
         """Those that it is advertised under now."""
@@ -50,18 +46,6 @@ class Hardware:
     def has_unknown_cards(self) -> bool:
         """Whether the driver counts a card that it cannot open, and that it has never described."""
         return not {gpu.index for gpu in self.inventory.gpus}.issuperset(self.inventory.unreadable)
-
-    def _models(self, choices: Choices, engine_labels: list[str]) -> dict[str, str]:
-        """Each GPU's model kind, by UUID. Services rely on the name that an earlier release gave it, so that stays."""
-        models = model_kinds(self.inventory.usable)
-        present_names = set(models.values())
-        known_names = {*self.advertised, *choices.kinds, *choices.shares, *labels.model_kinds_in(engine_labels)}
-        for uuid, earlier in earlier_kinds(self.inventory.usable).items():
-            is_known_by_it = earlier in known_names and models[uuid] not in known_names
-            # A new card must not slip in under a name that is now another model's.
-            if is_known_by_it and (uuid in self._kinds or earlier not in present_names):
-                models[uuid] = earlier
-        return models
 
 
 def _is_foreign(entry: Advertised) -> bool:

@@ -12,7 +12,7 @@ from swarmhook.node.settings import TABLE, Settings
 from swarmhook.node.toml_values import OUR_KEY
 from swarmhook.nvidia.gpus import Inventory
 
-from . import labels, runtimes, units, validate
+from . import engine_labels, runtimes, units, validate
 from .config_edit import ConfigEditor
 from .plan import Plan
 from .setup import Setup
@@ -31,7 +31,7 @@ def plan(setup: Setup, inventory: Inventory | None = None) -> Plan:
     edited = setup.daemon().edited(
         {
             RESOURCES: _resources_to_keep(setup, config, inventory, notes),
-            LABELS: labels.foreign(setup.daemon().labels),
+            LABELS: engine_labels.foreign(setup.daemon().labels),
             RUNTIMES: kept_runtimes,
             DEFAULT_RUNTIME: _default_runtime(setup, config, kept_runtimes, notes),
         }

@@ -8,7 +8,7 @@ from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.engine import client
 from swarmhook.node.survey import Survey
 
-from . import cluster, delivery, hardware, occupancy, setup
+from . import cluster, configuration, delivery, hardware, occupancy
 from .facts import Facts, Skipped, skip
 
 Check = Callable[[Facts], Iterator[Problem]]
@@ -19,14 +19,14 @@ CHECKS: dict[str, Check] = {
     "health": occupancy.health,
     "uvm": hardware.uvm,
     "platform": hardware.platform,
-    "settings": setup.settings,
-    "daemon.json": setup.daemon_json,
+    "settings": configuration.settings,
+    "daemon.json": configuration.daemon_json,
     "advertised": hardware.advertised,
     "coverage": hardware.coverage,
-    "variables": setup.variables,
-    "runtime": setup.runtime,
-    "front": setup.front_script,
-    "docker": setup.running_daemon,
+    "variables": configuration.variables,
+    "runtime": configuration.runtime,
+    "front": configuration.front_script,
+    "docker": configuration.running_daemon,
     "injection": delivery.injector,
     "cdi": delivery.cdi_specs,
     "userns": delivery.user_namespaces,

@@ -7,7 +7,7 @@ from swarmhook.base.words import nodes_by_message
 from swarmhook.engine import client
 from swarmhook.node.look import denied_containers
 from swarmhook.node.reports import Report
-from swarmhook.swarm import bookkeeping, denials, relay, state
+from swarmhook.swarm import denials, overbooking, relay, state
 from swarmhook.swarm.relay import Reading
 from swarmhook.swarm.state import Node, Swarm
 
@@ -33,7 +33,7 @@ def engine(facts: Facts) -> Iterator[Problem]:
 
 
 def _dangers(swarm: Swarm) -> list[Problem]:
-    return [danger.problem.marked("warn", check="engine") for danger in bookkeeping.find(swarm)]
+    return [danger.problem.marked("warn", check="engine") for danger in overbooking.find(swarm)]
 
 
 def _silent_nodes(readings: list[Reading]) -> Iterator[Problem]:
@@ -54,7 +54,7 @@ def of_interest(readings: list[Reading]) -> list[Reading]:
 
 def problems_in(report: Report, node: Node | None = None) -> list[Problem]:
     """What `status` shows: those of the level fail, and with the level skip what cannot be told."""
-    miscount = bookkeeping.miscount(node, report) if node else None
+    miscount = overbooking.miscount(node, report) if node else None
     problems = [*filter(None, [miscount]), *report.shortfalls().values(), *report.problems]
     problems += occupancy.health_of(report.cards)
     return [problem for problem in problems if problem.level in ("fail", "skip")]
@@ -74,7 +74,7 @@ def _of_node(reading: Reading) -> Iterator[Problem]:
         level = "warn" if reading.node.gpu_kinds or reading.report else "skip"
         yield reading.problem.marked(level, check=reading.condition)
     elif reading.report:
-        if miscount := bookkeeping.miscount(reading.node, reading.report):
+        if miscount := overbooking.miscount(reading.node, reading.report):
             yield miscount.marked(check="engine")
         yield from _of_report(reading.report)
 

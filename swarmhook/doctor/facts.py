@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.base.shapes import Snapshot
 from swarmhook.engine import client, daemon_json, dockerd
-from swarmhook.node import settings, snapshot
+from swarmhook.node import settings, snapshot_builder
 from swarmhook.node.cards import Card
 from swarmhook.node.look import look
 from swarmhook.node.survey import Survey
@@ -100,7 +100,7 @@ class Facts:
     @cached_property
     def snapshot(self) -> Snapshot:
         self.config()
-        return snapshot.build(self.root, self.inventory())
+        return snapshot_builder.build(self.root, self.inventory())
 
 
 CONFIGURE = "run 'sudo swarmhook configure'"

@@ -25,6 +25,7 @@ START_FABRIC_MANAGER = (
     "install nvidia-fabricmanager at the driver's own version, "
     "and run 'sudo systemctl enable --now nvidia-fabricmanager'"
 )
+_WHEN_DRAINED = "it works as it is; to spell it out, drain this node and run 'sudo swarmhook configure --restart'"
 _AT_NEXT_START = f"{CONFIGURE}; Docker takes that up whenever it next starts"
 
 
@@ -105,7 +106,7 @@ def advertised(facts: Facts) -> Iterator[Problem]:
         if shortfall := cards.shortfall(kind, entry.count, facts.node.table.gpus.values()):
             yield shortfall
         for short, uuid in entry.shortened.items():
-            yield warn(f"{kind}={short} is short for {uuid}", _AT_NEXT_START)
+            yield warn(f"{kind}={short} is short for {uuid}", _WHEN_DRAINED)
     yield ok("; ".join(f"{kind}: {_amount(entry)}" for kind, entry in kinds.items()) or "no GPU is advertised")
 
 

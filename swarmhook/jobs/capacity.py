@@ -9,8 +9,7 @@ from swarmhook.engine.client import dig
 from swarmhook.node.cards import Card
 from swarmhook.node.reports import Report
 from swarmhook.nvidia.kinds import size_sold_gb
-from swarmhook.swarm import constraints
-from swarmhook.swarm.placement import Obstacles
+from swarmhook.swarm import constraints, suitability
 from swarmhook.swarm.state import MEASURES, Node, Service, Swarm, Task, amount
 
 from .job import Job
@@ -21,10 +20,8 @@ Bin = tuple[str, int]  # a kind, and a number from 0
 Units = dict[Bin, int]
 Wants = Mapping[str, int]  # by kind
 
-# The queue judges these obstacles by its own account of the units.
-_LACK_OF_UNITS = ("no-room", "no-single-card", "withheld")
 # A task for which swarm gives one of these reasons would not start on a free card either.
-_HOPELESS = ("missing plugin", "CSI volume")
+_LASTING_OBSTACLES = ("missing plugin", "CSI volume")
 
 
 @dataclass(frozen=True)
@@ -56,15 +53,20 @@ class NodeCapacity:
     free: Units = field(default_factory=dict)
     allocations: list[Allocation] = field(default_factory=list)
 
+    @property
+    def id(self) -> str:
+        return self.node.id
+
+    def bins_of(self, kind: str) -> list[Bin]:
+        return [(kind, index) for index in range(self.kinds[kind].bins)]
+
     def fit(self, wants: Wants, available: Units) -> Units | None:
         """The units that a task would get, from the fullest bin that has enough, as the node itself chooses."""
         taken = {}
         for kind, number in wants.items():
             if kind not in self.kinds:
                 return None
-            bins = [
-                (kind, index) for index in range(self.kinds[kind].bins) if available.get((kind, index), 0) >= number
-            ]
+            bins = [each for each in self.bins_of(kind) if available.get(each, 0) >= number]
             if not bins:
                 return None
             taken[min(bins, key=available.__getitem__)] = number
@@ -142,25 +144,24 @@ def capacities_of(swarm: Swarm, reports: Mapping[str, Report], jobs: list[Job]) 
     """`reports` has the fresh ones, by the id of their node."""
     by_service = {job.id: job for job in jobs}
     ports = {port for job in jobs for port in job.record.need.ports}
-    nodes = [node for node in swarm.nodes if node.offers]
+    nodes = [node for node in swarm.nodes if node.resources]
     capacities = {node.id: _capacity_of(node, reports.get(node.id), by_service, ports) for node in nodes}
     for job in jobs:
         run = job.record.active_run
         if not run or run.started:
             continue
-        # Swarm has yet to book the others.
+        # A rank that swarm has not booked yet has been promised its units all the same.
         place, booked = run.place, {task.node_id for task in job.tasks_of(run) if task.is_holding or task.has_ended}
         for capacity in (capacities[node] for node in place.nodes if node in capacities and node not in booked):
-            capacity.allocations.append(
-                Allocation(_take(capacity, wants_of(job.record.need, place.kind, place.units)), job)
-            )
+            units = _take(capacity, wants_of(job.record.need, place.kind, place.units))
+            capacity.allocations.append(Allocation(units, job))
     return list(capacities.values())
 
 
 def _capacity_of(node: Node, report: Report | None, jobs: Mapping[str, Job], ports: set[str]) -> NodeCapacity:
     capacity = NodeCapacity(node, network_mounts=report.network_mounts if report else None)
     cards_by_kind = {
-        kind: [card for card in report.cards if kind in card.kinds] if report else [] for kind in node.offers
+        kind: [card for card in report.cards if kind in card.kinds] if report else [] for kind in node.resources
     }
     for name, cards in cards_by_kind.items():
         is_unknown = not report and name in node.gpu_kinds and name not in node.device_kinds
@@ -187,7 +188,7 @@ def _capacity_of(node: Node, report: Report | None, jobs: Mapping[str, Job], por
             its_ports = ports.intersection(job.record.need.ports if job else task.service.host_ports)
             units = plus(_held_by(task, capacity, cards_by_kind), [_take(capacity, dict.fromkeys(its_ports, 1))])
             capacity.allocations.append(Allocation(units, job, not task.is_wanted))
-    for name in node.offers:
+    for name in node.resources:
         if capacity.kinds[name].bins == 1:  # the node's own word is ahead of swarm's when a task has just ended
             capacity.free[name, 0] = min(capacity.free[name, 0], node.total(name) - node.used(name))
     return capacity
@@ -202,9 +203,8 @@ def _kind_of(cards: list[Card]) -> Kind:
         return Kind("slot")
     in_service = sum(card.state == "ready" for card in cards)
     sizes = [max(card.memory_mib or 0, 1024 * size_sold_gb(card.model, card.memory_mib)) for card in cards]
-    return Kind(
-        "slice" if any(card.parent for card in cards) else "card", min(sizes), max(sizes), cards_in_service=in_service
-    )
+    has_slices = any(card.parent for card in cards)
+    return Kind("slice" if has_slices else "card", min(sizes), max(sizes), cards_in_service=in_service)
 
 
 def _bins(kind: str, cards: list[Card]) -> list[tuple[Bin, Card]]:
@@ -212,7 +212,7 @@ def _bins(kind: str, cards: list[Card]) -> list[tuple[Bin, Card]]:
 
 
 def _held_by(task: Task, capacity: NodeCapacity, cards_by_kind: Mapping[str, list[Card]]) -> Units:
-    """What its end would free. What the report does not show yet is taken off the room's free units."""
+    """What its end would free. What the report does not show yet is taken off the node's free units."""
     reported: Units = {}
     unreported: dict[str, int] = {measure: task.reserved(measure) for measure in MEASURES if task.reserved(measure)}
     for kind, values in task.assigned.items():
@@ -236,7 +236,7 @@ def _take(capacity: NodeCapacity, wants: Wants) -> Units:
     return taken
 
 
-def demands_of(swarm: Swarm, reports: dict[str, Report]) -> list[Demand]:
+def demands_of(swarm: Swarm) -> list[Demand]:
     waiting = Counter(
         (task.service.id, task.node_id if task.is_waiting else "") for task in swarm.tasks if _needs_a_place(task)
     )
@@ -244,13 +244,8 @@ def demands_of(swarm: Swarm, reports: dict[str, Report]) -> list[Demand]:
     demands = []
     for (service_id, own_node), tasks in waiting.items():
         service = services[service_id]
-        obstacles = Obstacles(swarm, service, [], reports)
-        nodes = {
-            node.id: _most_new_tasks(service, node, tasks)
-            for node in swarm.nodes
-            if own_node in ("", node.id)
-            and all(each.reason in _LACK_OF_UNITS for each in obstacles.besides_free_units(node))
-        }
+        allowed = [node for node in swarm.nodes if own_node in ("", node.id) and suitability.suits(service, node)]
+        nodes = {node.id: _most_new_tasks(service, node, tasks) for node in allowed}
         reserved = {key: dig(service.template, "Resources", "Reservations", key) for key in MEASURES}
         wants = {kind: number for kind, number in (*service.wants.items(), *reserved.items()) if number}
         demands.append(Demand(service.name, wants, nodes, tasks))
@@ -260,12 +255,13 @@ def demands_of(swarm: Swarm, reports: dict[str, Report]) -> list[Demand]:
 def _most_new_tasks(service: Service, node: Node, waiting: int) -> int:
     if service.host_ports:
         return 1
-    limit = dig(service.template, "Placement", "MaxReplicas")
-    return limit - sum(task.service is service and task.is_holding for task in node.tasks) if limit else waiting
+    left = suitability.replicas_left(service, node)
+    return waiting if left is None else left
 
 
 def _needs_a_place(task: Task) -> bool:
-    if not task.service.wants or task.service.is_queued or any(words in task.error for words in _HOPELESS):
+    is_hopeless = any(words in task.error for words in _LASTING_OBSTACLES)
+    if not task.service.wants or task.service.is_queued or is_hopeless:
         return False
     # For a moment after a crash, swarm has yet to make the next task.
     return task.is_waiting or (task.has_ended and task.is_wanted and not task.is_last)

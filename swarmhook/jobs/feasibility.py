@@ -54,7 +54,7 @@ def fitting_options(need: Need, capacity: NodeCapacity) -> list[Option]:
 
 
 def unknown_kinds(kinds: list[str], capacities: list[NodeCapacity]) -> list[Problem]:
-    offered = sorted({kind for capacity in capacities for kind in capacity.node.offers})
+    offered = sorted({kind for capacity in capacities for kind in capacity.node.resources})
     problems = []
     for kind in (kind for kind in kinds if kind not in offered):
         close = nearest(kind, offered)

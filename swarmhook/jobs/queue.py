@@ -11,7 +11,7 @@ from swarmhook.node.reports import Report
 from swarmhook.swarm import services
 from swarmhook.swarm.state import Swarm
 
-from . import feasibility, runs, service, store
+from . import feasibility, runs, service, storage
 from .capacity import capacities_of, demands_of
 from .job import Job, jobs_in
 from .record import CANCELLED, KEPT_SECONDS, NOT_RUN, Record
@@ -48,7 +48,7 @@ def cluster_of(swarm: Swarm, reports: Mapping[str, Report], now: float) -> Clust
 def decision_for(swarm: Swarm, cluster: Cluster, jobs: list[Job]) -> Decision:
     heard = {node_id: report for node_id, report in cluster.reports.items() if cluster.is_heard(node_id)}
     delays = {job.name: delay for job in jobs if job.record.runs and (delay := _delay_of(job, cluster))}
-    return decide(capacities_of(swarm, heard, jobs), demands_of(swarm, heard), jobs, delays)
+    return decide(capacities_of(swarm, heard, jobs), demands_of(swarm), jobs, delays)
 
 
 def _delay_of(job: Job, cluster: Cluster) -> str:
@@ -91,7 +91,7 @@ def attend(
     for job in (job for job in jobs if job.record.end and job.name not in changed):
         try:
             if now - job.ended > KEPT_SECONDS or not (job.is_stopping or runs.awaited_nodes(job, cluster)):
-                store.archive(api, job)
+                storage.archive(api, job)
         except SwarmhookError as error:
             problems.append(error.problem)
     if now >= memory.next_expiry:
@@ -101,9 +101,9 @@ def attend(
 
 
 def _remove_expired(api: "docker.APIClient", now: float) -> Iterator[str]:
-    for job in store.archived(api, [])[0]:
+    for job in storage.archived(api, [])[0]:
         if now - job.ended > KEPT_SECONDS:
-            store.remove(api, job)
+            storage.remove(api, job)
             yield f"removed the job {job.name}, which ended long ago"
 
 

@@ -91,7 +91,8 @@ def _rank(job: Job, run: Run, node_id: str, tasks: list[Task], cluster: Cluster)
         return _by_its_ending(ending, node, task)
     if report and key in (report.unfinished_runs or ()):
         # The node lists a run from its create on, which may yet fail.
-        return Rank(node_id, "running" if task and task.container and not task.never_started else "unknown", task=task)
+        has_begun = task and (task.state == "running" or (task.has_ended and not task.never_started))
+        return Rank(node_id, "running" if has_begun else "unknown", task=task)
     is_never_placed = run.end and not task and _are_all_withdrawn(tasks, run)
     if not run.started and (is_never_placed or (task and (task.never_started or task.lacks_its_image))):
         # Swarm still tries to pull for a task that has not ended, so that one may yet begin.
@@ -224,7 +225,7 @@ def _is_its_own_failure(failed: Rank, ranks: list[Rank], cluster: Cluster) -> bo
 def _while_starting(job: Job, run: Run, ranks: list[Rank], cluster: Cluster) -> Record:
     record, seconds = job.record, cluster.now - run.admitted
     nodes = [cluster.nodes[node_id] for node_id in run.place.nodes]
-    has_placeholders = any(node.withheld(kind) for node in nodes for kind in node.offers)
+    has_placeholders = any(node.withheld(kind) for node in nodes for kind in node.resources)
     patience = _PLACING_SECONDS_BEHIND_A_PLACEHOLDER if has_placeholders else _PLACING_SECONDS
     unplaced = [task for task in job.tasks_of(run) if task.is_waiting and task.error]
     without_a_task = [rank.node_id for rank in ranks if not rank.task and not rank.has_begun]

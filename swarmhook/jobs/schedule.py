@@ -77,43 +77,35 @@ def _can_be_stopped(job: Job) -> bool:
     return job.record.priority == "low" and job.record.active_run is not None
 
 
+def _free_without_jobs(capacity: NodeCapacity) -> Units:
+    """What would be free if every job ended. A service may keep its cards for ever."""
+    return plus(capacity.free, (each.units for each in capacity.allocations if each.job or each.is_leaving))
+
+
 class _Plan:
-    """Free units only ever fall while it is made, so what did not fit once is not tried again."""
+    """One decision in the making. Free units only fall meanwhile, so what did not fit once is not tried again."""
 
     def __init__(self, capacities: list[NodeCapacity]) -> None:
         self.decision = Decision()
         self._capacities = capacities
-        self._free = {capacity.node.id: capacity.free for capacity in capacities}
-        # What would be free if every job ended. A service's cards may never be.
-        self._free_without_jobs = {
-            capacity.node.id: plus(
-                capacity.free,
-                (allocation.units for allocation in capacity.allocations if allocation.job or allocation.is_leaving),
-            )
-            for capacity in capacities
-        }
+        self._free = {capacity.id: capacity.free for capacity in capacities}
+        self._free_without_jobs = {capacity.id: _free_without_jobs(capacity) for capacity in capacities}
         self._kept: dict[tuple[str, str], str] = {}  # for whom, by node and kind
         self._blocked: list[Job] = []  # those that may still be passed
         self._options: dict[Need, NodesByOption] = {}
         self._fitting: dict[Need, NodesByOption] = {}
         self._cards: dict[Need, set[tuple[str, str]]] = {}  # the nodes and kinds among its choices
-        self._without_room: set[tuple[Need, bool]] = set()
+        self._without_room: set[tuple[Need, bool]] = set()  # each with whether it may stop low jobs
         self._without_nodes: set[Need] = set()
         self._reasons: dict[Need, str] = {}
 
     def serve(self, demand: Demand) -> None:
-        """Swarm places the task itself. We only leave it the room."""
+        """Sets units aside for a service's waiting tasks, which swarm then places itself."""
         capacities, more_tasks = self._capacities, Counter(demand.nodes)
         for _ in range(demand.tasks):
-            capacities = [capacity for capacity in capacities if more_tasks[capacity.node.id] > 0]
-            capacities = [
-                capacity
-                for capacity in capacities
-                if capacity.fit(demand.wants, self._free_without_jobs[capacity.node.id])
-            ]
-            ready = next(
-                (capacity for capacity in capacities if capacity.fit(demand.wants, self._free[capacity.node.id])), None
-            )
+            capacities = [each for each in capacities if more_tasks[each.id] > 0]
+            capacities = [each for each in capacities if each.fit(demand.wants, self._free_without_jobs[each.id])]
+            ready = next((each for each in capacities if each.fit(demand.wants, self._free[each.id])), None)
             to_stop = [] if ready else self._jobs_to_stop(capacities, demand.wants, may_stop=True)
             if not ready and not to_stop:
                 self._keep(capacities, demand.wants, f"the service {demand.service}")
@@ -121,8 +113,8 @@ class _Plan:
             capacity, stopping = (ready, []) if ready else to_stop[0]
             self._stop(stopping, f"the service {demand.service}")
             taken = self._take(capacity, demand.wants)
-            more_tasks[capacity.node.id] -= 1
-            self._free_without_jobs[capacity.node.id] = plus(self._free_without_jobs[capacity.node.id], [taken], -1)
+            more_tasks[capacity.id] -= 1
+            self._free_without_jobs[capacity.id] = plus(self._free_without_jobs[capacity.id], [taken], -1)
 
     def consider(self, job: Job) -> bool:
         """Whether it starts."""
@@ -145,46 +137,39 @@ class _Plan:
             found: NodesByOption = {}
             for capacity in self._capacities:
                 for option in options(need, capacity):
-                    if capacity.fit(
-                        wants_of(need, option.kind, option.units), self._free_without_jobs[capacity.node.id]
-                    ):
+                    if capacity.fit(wants_of(need, option.kind, option.units), self._free_without_jobs[capacity.id]):
                         found.setdefault(option, []).append(capacity)
             self._options[need] = {
                 option: found[option] for option in sorted(found) if len(found[option]) >= need.nodes
             }
             self._fitting[need] = dict(self._options[need])
             self._cards[need] = {
-                (capacity.node.id, option.kind) for option in self._options[need] for capacity in found[option]
+                (capacity.id, option.kind) for option in self._options[need] for capacity in found[option]
             }
         return self._options[need]
 
     def _not_kept(self, capacities: list[NodeCapacity], wants: Wants) -> list[NodeCapacity]:
         if not self._kept:
             return capacities
-        return [
-            capacity for capacity in capacities if not any((capacity.node.id, kind) in self._kept for kind in wants)
-        ]
+        return [each for each in capacities if not any((each.id, kind) in self._kept for kind in wants)]
 
     def _admit(self, job: Job) -> bool:
         need = job.record.need
         candidates = []
         for option in self._options_for(need):
             wants = wants_of(need, option.kind, option.units)
-            capacities = [
-                capacity
-                for capacity in self._not_kept(self._fitting[need][option], wants)
-                if capacity.fit(wants, self._free[capacity.node.id])
-            ]
+            capacities = self._not_kept(self._fitting[need][option], wants)
+            capacities = [each for each in capacities if each.fit(wants, self._free[each.id])]
             self._fitting[need][option] = capacities
             if len(capacities) < need.nodes:
                 continue
-            # The fullest nodes, so that whole ones stay free.
+            # The fullest nodes are preferred, so that whole ones stay free.
             tightness = {
-                capacity.node.id: (capacity.node.id in job.record.avoid, self._units_left(capacity, option))
+                capacity.id: (capacity.id in job.record.avoid, self._units_left(capacity, option))
                 for capacity in capacities
             }
-            best = heapq.nsmallest(need.nodes, capacities, key=lambda capacity: tightness[capacity.node.id])
-            is_avoided, left = tightness[best[-1].node.id]
+            best = heapq.nsmallest(need.nodes, capacities, key=lambda capacity: tightness[capacity.id])
+            is_avoided, left = tightness[best[-1].id]
             card_mib = best[0].kinds[option.kind].card_mib  # the smallest that serves leaves the large ones free
             candidates.append(((is_avoided, option.preference, card_mib, left), option, best))
         if not candidates:
@@ -192,23 +177,19 @@ class _Plan:
         _, option, best = min(candidates, key=lambda candidate: candidate[:2])
         for capacity in best:
             self._take(capacity, wants_of(need, option.kind, option.units))
-        self.decision.admitted[job.name] = Place(
-            option.kind, option.units, tuple(capacity.node.id for capacity in best)
-        )
-        self._count_a_pass({(capacity.node.id, option.kind) for capacity in best})
+        self.decision.admitted[job.name] = Place(option.kind, option.units, tuple(capacity.id for capacity in best))
+        self._count_a_pass({(capacity.id, option.kind) for capacity in best})
         return True
 
     def _units_left(self, capacity: NodeCapacity, option: Option) -> int:
-        free = self._free[capacity.node.id]
-        return (
-            sum(free.get((option.kind, index), 0) for index in range(capacity.kinds[option.kind].bins)) - option.units
-        )
+        free = self._free[capacity.id]
+        return sum(free.get(each, 0) for each in capacity.bins_of(option.kind)) - option.units
 
     def _take(self, capacity: NodeCapacity, wants: Wants) -> Units:
-        """Units that are only about to be free leave a debt, so that nobody else is promised them."""
-        free = self._free[capacity.node.id]
+        """Taking units that are not free yet makes the count negative, so that nobody else is promised them."""
+        free = self._free[capacity.id]
         taken = capacity.fit(wants, free) or capacity.fit(wants, self._free_once_stopped(capacity)) or {}
-        self._free[capacity.node.id] = plus(free, [taken], -1)
+        self._free[capacity.id] = plus(free, [taken], -1)
         return taken
 
     def _count_a_pass(self, cards: set[tuple[str, str]]) -> None:
@@ -224,7 +205,7 @@ class _Plan:
         self._blocked = still_blocked
 
     def _keep_nodes_for(self, job: Job) -> None:
-        """Those that are nearest to having room. Nothing starts on them, so they stay the nearest."""
+        """Keeps the nodes that lack the fewest units. Nothing starts on them, so each pass chooses the same ones."""
         need = job.record.need
         if need in self._without_nodes:
             return
@@ -246,7 +227,7 @@ class _Plan:
     def _keep(self, capacities: list[NodeCapacity], wants: Wants, for_whom: str) -> None:
         for capacity in capacities:
             for kind in wants:
-                self._kept.setdefault((capacity.node.id, kind), for_whom)
+                self._kept.setdefault((capacity.id, kind), for_whom)
         self._reasons.clear()
 
     def _free_units_for(self, job: Job) -> bool:
@@ -271,15 +252,12 @@ class _Plan:
         return allocation.is_leaving or (allocation.job is not None and allocation.job.name in self.decision.stopped)
 
     def _free_once_stopped(self, capacity: NodeCapacity) -> Units:
-        return plus(
-            self._free[capacity.node.id],
-            (allocation.units for allocation in capacity.allocations if self._is_leaving(allocation)),
-        )
+        return plus(self._free[capacity.id], (each.units for each in capacity.allocations if self._is_leaving(each)))
 
     def _jobs_to_stop(
         self, capacities: list[NodeCapacity], wants: Wants, *, may_stop: bool
     ) -> list[tuple[NodeCapacity, list[Job]]]:
-        """The capacities in which it would fit, each with the low jobs to stop there. The cheapest comes first."""
+        """The nodes on which it would fit, each with the low jobs to stop. The one that loses least work is first."""
         found = []
         for capacity in capacities:
             soon = self._free_once_stopped(capacity)

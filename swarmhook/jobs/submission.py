@@ -9,12 +9,12 @@ from swarmhook.base import ids, paths
 from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.base.words import brief, listed, quoted
 from swarmhook.formats.text import nearest
-from swarmhook.node import devices, mounts
+from swarmhook.node import devices, network_mounts
 from swarmhook.swarm import cuda_devices
 from swarmhook.swarm.state import Json
 
-from . import container, feasibility, image, service, store, terminal, view
-from .container import Options
+from . import docker_options, feasibility, image, service, storage, terminal, view
+from .docker_options import Options
 from .record import Need, Record
 from .view import View
 
@@ -27,7 +27,7 @@ _CARD_PATHS = ("/dev/kfd", "/dev/dri", "/dev/accel")
 
 def submit(api: "docker.APIClient", name: str, record: Record, options: Options, *, asks_for_gpus: bool) -> list[str]:
     """Returns what its owner should know. Unless it `asks_for_gpus`, another vendor's card can be its only one."""
-    template = container.template(options)
+    template = docker_options.template(options)
     seen = view.of_the_nodes(api)
     login = image.login_for(api, options.image)
     resolved = image.resolve(api, options.image, login)
@@ -45,7 +45,7 @@ def submit(api: "docker.APIClient", name: str, record: Record, options: Options,
     own_variables = tuple(variable for variable in service.VARIABLES if variable in options.variables)
     published = [] if options.network == service.HOST_NETWORK else options.ports
     record = replace(record, need=need, own_variables=own_variables)
-    store.submit(api, service.new(name, record, template, published), login)
+    storage.submit(api, service.new(name, record, template, published), login)
     return list(map(str, _notes(need, options, seen)))
 
 
@@ -103,15 +103,15 @@ def _with_folders(api: "docker.APIClient", need: Need, options: Options, seen: V
     folders = [mount.source for mount in options.mounts if mount.is_here]
     if not folders:
         return need
-    shared = [mounts.network_mount_of(paths.root_from_environment(), folder) for folder in folders]
+    shared = [network_mounts.network_mount_of(paths.root_from_environment(), folder) for folder in folders]
     here = terminal.this_node(api, seen.swarm.nodes)
     if not here and not all(shared):
         raise SwarmhookError(
             f"{quoted(folders[shared.index('')])} is only on this machine, which is not in the swarm",
             "submit the job on a node that has the folder, or copy it to the nodes and give its full path there",
         )
-    network_mounts = tuple(sorted(set(shared))) if all(shared) else ()
-    return replace(need, home_node=here.id if here else "", network_mounts=network_mounts)
+    needed = tuple(sorted(set(shared))) if all(shared) else ()
+    return replace(need, home_node=here.id if here else "", network_mounts=needed)
 
 
 def _notes(need: Need, options: Options, seen: View) -> Iterator[Problem]:

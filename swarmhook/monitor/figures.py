@@ -21,7 +21,7 @@ from swarmhook.jobs import queue
 from swarmhook.node import occupants
 from swarmhook.node.cards import Card, Holder
 from swarmhook.node.reports import Report
-from swarmhook.swarm import capacity
+from swarmhook.swarm import summary
 from swarmhook.swarm.state import Swarm
 
 # The holders of one card beyond this number share one series.
@@ -40,7 +40,7 @@ class Waiting:
 
     @classmethod
     def of(cls, swarm: Swarm) -> "Waiting":
-        return cls(capacity.waiting_by_kind(swarm), queue.count_by_state(swarm))
+        return cls(summary.waiting_by_kind(swarm), queue.count_by_state(swarm))
 
 
 def of(report: Report, driver_up: bool, logged: Counter[str], waiting: Waiting | None) -> list[Metric]:

@@ -13,10 +13,10 @@ from swarmhook.base import files, paths
 from swarmhook.base.errors import Problem
 from swarmhook.doctor import checks
 from swarmhook.engine import client
-from swarmhook.jobs import exchange as job_exchange
+from swarmhook.jobs import output_requests as job_exchange
 from swarmhook.jobs.kept_runs import KeptRuns
 from swarmhook.node import idle, inventory, reports, survey
-from swarmhook.node import snapshot as snapshot_builder
+from swarmhook.node import snapshot_builder as snapshot_builder
 from swarmhook.node.look import look
 from swarmhook.node.reports import Ending, Report
 from swarmhook.node.survey import DriverAnswer, Survey
@@ -26,7 +26,7 @@ from swarmhook.swarm import courier
 from swarmhook.usage import exchange as usage_exchange
 from swarmhook.usage.recorder import Recorder
 
-from .health import HealthWatch
+from .health_watch import HealthWatch
 from .leader import Leader
 from .metrics import Publisher
 from .threads import Log, Repeating

@@ -7,7 +7,7 @@ from swarmhook.base import ids
 from swarmhook.base.errors import Problem
 from swarmhook.engine.resources import count_in, group
 from swarmhook.nvidia.gpus import Gpu, Inventory
-from swarmhook.nvidia.kinds import earlier_kinds, hints_at, model_kinds, sounds_like_a_model
+from swarmhook.nvidia.kinds import hints_at, model_kinds, sounds_like_a_model
 
 from .choices import Choices, Share
 from .offers import WHOLE, Offer, Offers, divided
@@ -106,21 +106,14 @@ def meant_by(kind: str, inventory: Inventory, choices: Choices, *, is_advertised
     that hints at a model, such as a100; a name that is not about any model, such as gpu.
     """
     models = model_kinds(inventory.usable)
-    earlier_models = earlier_kinds(inventory.usable)
-    chosen = {
-        uuid: choices.rename_of(uuid, model) or choices.kind_for(uuid, earlier_models[uuid])
-        for uuid, model in models.items()
-    }
+    chosen = {uuid: choices.kind_for(uuid, model) for uuid, model in models.items()}
     certain = [gpu for gpu in inventory.usable if (chosen[gpu.uuid] or models[gpu.uuid]).upper() == kind.upper()]
     if certain:
         return certain
-    # A node keeps the name that an earlier release gave to a model.
     is_our_count = choices.counts and is_advertised
     unclaimed = [gpu for gpu in inventory.usable if not (is_our_count and chosen[gpu.uuid])]
-    for names in (models, earlier_models):
-        of_that_model = [gpu for gpu in unclaimed if names[gpu.uuid] == kind.lower()]
-        if of_that_model:
-            return of_that_model
+    if of_that_model := [gpu for gpu in unclaimed if models[gpu.uuid] == kind.lower()]:
+        return of_that_model
 
     cards = whole_cards(inventory)
     adopted = choices.original.kinds if choices.original else []

@@ -14,7 +14,6 @@ from swarmhook.base.words import counted, gpu_name
 from swarmhook.formats.store import NOT_STORED
 from swarmhook.runtime import docker_records
 
-_UNSET = -1
 LOOK_FOR_IT = "look for it in 'lspci', and for Xid or RmInitAdapter in 'sudo dmesg'"
 
 
@@ -27,7 +26,6 @@ class Holder:
     service: str = ""
     stack: str = ""
     task: str = ""  # swarm's id for it
-    owner: str = ""  # of a job
     slots: int = 1
     since: int = 0
     memory_mib: int = 0  # what it reserved, on a card that is shared by size
@@ -35,6 +33,7 @@ class Holder:
     idle_seconds: int | None = None
     idle_at_least: bool = False  # nobody was watching before that, so it may have been idle for longer
     is_open: bool = False  # it came by --gpus or --device, and shares the card with others that did
+    owner: str = ""  # of a job
     has_a_dead_node: bool = False  # its device has come back under another number
     units: list[str] = field(default_factory=list, metadata=NOT_STORED)  # on this card
 
@@ -93,7 +92,7 @@ class Card:
     unheeded_fault: str = ""  # what the driver holds against it while it is still in service
     utilisation: int | None = None  # percent
     memory_used_mib: int | None = None
-    free_slots: int = _UNSET  # what the allocator could give out
+    free_slots: int = 0  # what the allocator could give out
     paths: list[str] = field(default_factory=list)  # of a device
     holders: list[Holder] = field(default_factory=list)
     users: list[User] = field(default_factory=list)
@@ -104,10 +103,6 @@ class Card:
     brand: str = field(default="", metadata=NOT_STORED)
     arch: str = field(default="", metadata=NOT_STORED)
     links: dict[str, int] = field(default_factory=dict, metadata=NOT_STORED)  # empty if all pairs are alike
-
-    def __post_init__(self) -> None:
-        if self.free_slots == _UNSET:  # as in a report of release 0.2
-            self.free_slots = max(self.slots - self.held_slots, 0) if self.state == "ready" else 0
 
     @property
     def name(self) -> str:

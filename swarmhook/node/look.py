@@ -11,7 +11,7 @@ from swarmhook.nvidia import health
 from swarmhook.runtime.allocator import Allocator, Holdings
 from swarmhook.runtime.leases import is_alive
 
-from . import idle, mounts, occupants, reports
+from . import idle, network_mounts, occupants, reports
 from .cards import Card
 from .occupants import Occupants
 from .reports import Claim, Event, Report, Supply
@@ -52,7 +52,7 @@ def look(node: Survey) -> Report:
         events=recent_events(node.root, RECENT_EVENTS),
         denied=denied_containers(node.root),
         problems=_problems(node, docker_problem),
-        network_mounts=mounts.network_mounts(node.root),
+        network_mounts=network_mounts.network_mounts(node.root),
         driver=node.inventory.driver,
         node=os.uname().nodename,
     )

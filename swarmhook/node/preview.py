@@ -11,11 +11,13 @@ from swarmhook.runtime import decide, spec
 from swarmhook.runtime.container import Container
 from swarmhook.runtime.leases import LeaseBook
 
-from . import snapshot
+from . import snapshot_builder
 
 
 @dataclass(frozen=True)
 class Preview:
+    """Its fields are those of `resolve --json`, and so are public."""
+
     route: Route | Literal["refused"]
     reason: str
     requests: dict[str, str]
@@ -31,7 +33,7 @@ def preview(root: str, bundle: str) -> Preview:
     folder = os.path.dirname(os.path.realpath(path))
     container = Container(root, os.path.basename(folder), folder, spec.load(path))
     before = spec.environment(container.spec)
-    facts = snapshot.build(root)
+    facts = snapshot_builder.build(root)
     requests = {variable: before[variable] for variable in facts["gpu_variables"] if variable in before}
     try:
         decision = decide.decide(container, facts, LeaseBook(root, read_only=True))

@@ -3,7 +3,7 @@
 import math
 import re
 import string
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 
 from swarmhook.base import ids
@@ -20,7 +20,7 @@ _SIZE = re.compile(r"\d+gb")
 _UNNAMED = "gpu_graphics_device"
 
 # Names that exist in more than one memory size, and the size in GB that goes without a suffix.
-_EARLIER_USUAL_SIZES = {
+USUAL_SIZES = {
     "gpu_rtx2060": 6,
     "gpu_rtx3050": 8,
     "gpu_rtx3060": 12,
@@ -28,9 +28,6 @@ _EARLIER_USUAL_SIZES = {
     "gpu_rtx4060_ti": 8,
     "gpu_rtx5060_ti": 8,
     "gpu_rtx3080_laptop": 8,
-}
-USUAL_SIZES = {
-    **_EARLIER_USUAL_SIZES,
     # Workshops rebuild these with twice the memory, and the driver's name for them stays the same.
     "gpu_rtx2080_ti": 11,
     "gpu_rtx4080": 16,
@@ -72,19 +69,25 @@ def model_kind(name: str, memory_mib: int | None = None) -> str:
         # The profile 1g.24gb-me lacks the media engines that 1g.24gb+me has.
         return _kind_of_name(re.sub(r"gb-([a-z]+)$", r"gb-no-\1", name.lower()))
     kind = _kind_of_name(name)
-    if memory_mib and _is_unusual_size(kind, memory_mib, USUAL_SIZES):
+    if memory_mib and kind in USUAL_SIZES and not _same_size(memory_mib, USUAL_SIZES[kind] * 1024):
         return f"{kind}_{_gb_sold(memory_mib)}gb"
-    return _with_size_if_unnamed(kind, memory_mib)
+    return _sized(kind, memory_mib) if memory_mib and kind == _UNNAMED else kind
 
 
 def model_kinds(gpus: Iterable[Gpu]) -> dict[str, str]:
     """Kinds by UUID. Where one name covers two sizes on this node, the larger cards get a suffix."""
-    return _kinds_on_a_node(gpus, model_kind)
-
-
-def earlier_kinds(gpus: Iterable[Gpu]) -> dict[str, str]:
-    """Kinds by UUID as release 0.1.0 derived them. Nodes and settings from then still hold these names."""
-    return _kinds_on_a_node(gpus, _earlier_model_kind)
+    named = [(gpu, model_kind(gpu.name, gpu.memory_mib)) for gpu in gpus]
+    smallest: dict[str, int] = {}
+    for gpu, kind in named:
+        if gpu.memory_mib:
+            smallest[kind] = min(gpu.memory_mib, smallest.get(kind, gpu.memory_mib))
+    kinds = {}
+    for gpu, kind in named:
+        if gpu.memory_mib and not _same_size(gpu.memory_mib, smallest[kind]):
+            kinds[gpu.uuid] = _sized(kind, gpu.memory_mib)
+        else:
+            kinds[gpu.uuid] = kind
+    return kinds
 
 
 def size_warnings(gpus: Iterable[Gpu]) -> dict[str, Problem]:
@@ -118,13 +121,6 @@ def sounds_like_a_model(name: str) -> bool:
     return ids.is_model_kind(name) or any(map(str.isdigit, name))
 
 
-def _earlier_model_kind(name: str, memory_mib: int | None) -> str:
-    kind = _kind_of_name(name)
-    if memory_mib and _is_unusual_size(kind, memory_mib, _EARLIER_USUAL_SIZES):
-        return _sized(kind, memory_mib)
-    return _with_size_if_unnamed(kind, memory_mib)
-
-
 def _is_slice(name: str) -> bool:
     return " mig " in name.lower()
 
@@ -141,29 +137,6 @@ def _kind_of_name(name: str) -> str:
     if _is_slice(name):
         return "_".join([kind, "mig", *re.findall(r"[a-z0-9]+", profile)])
     return kind
-
-
-def _kinds_on_a_node(gpus: Iterable[Gpu], kind_alone: Callable[[str, int | None], str]) -> dict[str, str]:
-    named = [(gpu, kind_alone(gpu.name, gpu.memory_mib)) for gpu in gpus]
-    smallest: dict[str, int] = {}
-    for gpu, kind in named:
-        if gpu.memory_mib:
-            smallest[kind] = min(gpu.memory_mib, smallest.get(kind, gpu.memory_mib))
-    kinds = {}
-    for gpu, kind in named:
-        if gpu.memory_mib and not _same_size(gpu.memory_mib, smallest[kind]):
-            kinds[gpu.uuid] = _sized(kind, gpu.memory_mib)
-        else:
-            kinds[gpu.uuid] = kind
-    return kinds
-
-
-def _is_unusual_size(kind: str, memory_mib: int, usual_sizes: dict[str, int]) -> bool:
-    return kind in usual_sizes and not _same_size(memory_mib, usual_sizes[kind] * 1024)
-
-
-def _with_size_if_unnamed(kind: str, memory_mib: int | None) -> str:
-    return _sized(kind, memory_mib) if memory_mib and kind == _UNNAMED else kind
 
 
 def _same_size(one: int, other: int) -> bool:

@@ -51,7 +51,9 @@ class Creation:
             from . import docker_records, job_runs
 
             labels = spec.view(container.docker_record(self._id), "Config", "Labels")
-            job_runs.begin(self._root, docker_records.data_root_of(container.spec), self._id, labels, decision.units)
+            data_root = docker_records.data_root_of(container.spec)
+            if job_runs.begin(self._root, data_root, self._id, labels, decision.units) and not self._hook_pid:
+                job_runs.allow_locked_memory()
         if decision.units and decision.route == "nvidia":
             toolkit.write_trusting_config(self._root, facts["settings"])
         if decision.edited:

@@ -36,12 +36,12 @@ def linked_log(data_root: str, container: str) -> str:
     return f"{data_root}/{_LINKED_LOGS}/{container}"
 
 
-def begin(root: str, data_root: str, container: str, its_labels: Mapping[str, str], units: list[str]) -> None:
-    """Does nothing for a container that is no job's. A second container for the same run is refused."""
+def begin(root: str, data_root: str, container: str, its_labels: Mapping[str, str], units: list[str]) -> bool:
+    """Returns False for a container that is no job's. A second container for the same run is refused."""
     job_id, run = its_labels.get(labels.SERVICE_ID_LABEL, ""), its_labels.get(labels.RUN_LABEL, "")
     job = job_folder(its_labels.get(labels.JOB_LABEL, ""), job_id)
     if not job or not run.isdecimal():
-        return
+        return False
     folder = f"{root}{paths.JOBS}/{job}/{run}"
     if os.path.exists(f"{folder}/{START_FILE}"):
         raise SwarmhookError(f"run {run} of this job has already started here", "'swarmhook job ls' shows its state")
@@ -65,6 +65,23 @@ def begin(root: str, data_root: str, container: str, its_labels: Mapping[str, st
     except OSError as error:
         raise files.write_error(folder, error) from error
     _link_log(root, data_root, container)
+    return True
+
+
+def allow_locked_memory() -> None:
+    """InfiniBand cannot register memory under containerd's usual limit.
+
+    A limit in the service would fail the job on a node that may not raise it, as in an LXC container. So we raise what
+    the container inherits from this process, as far as we can. Its own --ulimit still decides.
+    """
+    import resource
+
+    for limit in (resource.RLIM_INFINITY, resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]):
+        try:
+            resource.setrlimit(resource.RLIMIT_MEMLOCK, (limit, limit))
+            return
+        except (OSError, ValueError):
+            continue
 
 
 def boot_id() -> str:

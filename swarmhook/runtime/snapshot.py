@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 FORMAT = 5
 # The builder needs libraries, so it runs in a child, and is named here in place of being imported.
-_BUILDER = "swarmhook.node.snapshot"
+_BUILDER = "swarmhook.node.snapshot_builder"
 _BUILD_SECONDS = 20
 _WAIT_SECONDS = 15
 _ASK_AGAIN_SECONDS = 60

@@ -9,7 +9,7 @@ from swarmhook.base.words import brief, quoted
 from swarmhook.formats.yaml_tree import Element
 from swarmhook.runtime.toolkit import OPT_OUT, VISIBLE_DEVICES
 
-from . import cuda_devices, fit, interpolation, shared_memory
+from . import cuda_findings, fit, interpolation, shared_memory
 from .demands import ALL, deciding, demands_of, device_name
 from .fit import Cluster
 from .model import (
@@ -39,7 +39,7 @@ def check(stack: StackFile, cluster: Cluster | None, known_gpu_kind: str = "") -
         if reserved or deciding(demands_of(service)):
             findings += shared_memory.findings(service)
         if reserved:
-            findings += cuda_devices.findings(service, _most_cards(reserved, cluster))
+            findings += cuda_findings.findings(service, _most_cards(reserved, cluster))
             findings += _start_first(service, cluster)
             findings += _several_slices(service, reserved)
     if cluster:

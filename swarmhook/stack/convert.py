@@ -10,8 +10,8 @@ from swarmhook.formats.yaml_tree import Element
 from . import sharing
 from .editing import Editor
 from .model import GENERIC_RESOURCES, VERSION_WITH_GENERIC_RESOURCES, Finding, Service, StackFile
-from .plan import Plan, notes_on, plan_for, unknown_numbers
 from .rewrite import NEW_VERSION, rewrite
+from .service_plan import Plan, notes_on, plan_for, unknown_numbers
 from .shared_memory import VERSION_WITH_TMPFS_SIZE
 
 

@@ -17,7 +17,7 @@ from . import editing, shared_memory
 from .demands import PATHS
 from .editing import Editor, Written
 from .model import GENERIC_RESOURCES, SPEC, Service, StackFile
-from .plan import Plan
+from .service_plan import Plan
 
 NEW_VERSION = "3.8"
 

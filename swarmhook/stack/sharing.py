@@ -8,7 +8,7 @@ from swarmhook.base.words import brief, listed
 
 from .demands import ALL
 from .model import Finding, texts
-from .plan import Plan
+from .service_plan import Plan
 
 _MOST_CARDS_COMPARED = 64
 

@@ -10,7 +10,7 @@ from swarmhook.formats.text import nearest
 from swarmhook.node.reports import Report
 from swarmhook.nvidia.kinds import PREFIX
 
-from . import bookkeeping, constraints, cuda_devices, denials, failed_tasks
+from . import constraints, cuda_devices, denials, failed_tasks, overbooking
 from .placement import (
     LACK_OF_ROOM,
     REASONS,
@@ -96,7 +96,7 @@ def explain(swarm: Swarm, service: Service, reports: dict[str, Report], unheard:
     is_short = lacks_tasks or bool(waiting)
 
     obstacles = Obstacles(swarm, service, waiting, reports, unheard)
-    forgotten = bookkeeping.forgotten(swarm, service, waiting)
+    forgotten = overbooking.forgotten(swarm, service, waiting)
     awaited_on = {task.node_id for task in waiting}  # "" stands for any node
     verdicts = []
     for node in swarm.nodes:
@@ -113,7 +113,11 @@ def explain(swarm: Swarm, service: Service, reports: dict[str, Report], unheard:
         awaits_a_card = failure and found.reason == "withheld" and any(task.place == failure.place for task in waiting)
         if failure and found.reason in ("available", *LACK_OF_ROOM) and not awaits_a_card:
             found = failed_tasks.cause_of(swarm, node, failure, report)
-        if is_short and service.wants.keys() & node.offers.keys() and (miscount := bookkeeping.miscount(node, report)):
+        if (
+            is_short
+            and service.wants.keys() & node.resources.keys()
+            and (miscount := overbooking.miscount(node, report))
+        ):
             found = cause("miscounted", miscount.message, f"For {node.name}: {miscount.fix}")
         elif found.reason == "available" and forgotten:
             message = "has room, but swarm forgets a waiting task when its service is labelled or scaled"
@@ -209,12 +213,12 @@ def _advice_when_short(service: Service, verdicts: list[Verdict], waiting: list[
 def _rejections(swarm: Swarm, service: Service, reports: dict[str, Report]) -> list[Rejection]:
     rejections = []
     for node in swarm.nodes:
-        if bookkeeping.miscount(node, reports.get(node.id)):
+        if overbooking.miscount(node, reports.get(node.id)):
             continue  # that explains any rejection there
         for task in node.tasks:
             if task.service is not service or not task.has_failed:
                 continue
-            if found := failed_tasks.bookkeeping_cause(swarm, node, task):
+            if found := failed_tasks.overbooking_cause(swarm, node, task):
                 rejections.append(Rejection(task.name, node.name, found))
     return rejections
 

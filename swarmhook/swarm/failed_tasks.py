@@ -5,8 +5,8 @@ from swarmhook.engine import releases
 from swarmhook.engine.client import dig
 from swarmhook.node.reports import Report
 
-from . import bookkeeping, constraints
-from .bookkeeping import USE_COUNTS
+from . import constraints, overbooking
+from .overbooking import USE_COUNTS
 from .placement import Cause, cause
 from .state import Node, Swarm, Task
 
@@ -25,7 +25,7 @@ _FIXES_BY_MARK = {
 def cause_of(swarm: Swarm, node: Node, task: Task, report: Report | None) -> Cause:
     if _OUR_MARK in task.error:
         return _refusal(node, task)
-    if rejection := bookkeeping_cause(swarm, node, task):
+    if rejection := overbooking_cause(swarm, node, task):
         return rejection
     if task.error == _REJECTION:
         fix = f"Swarm does this when a node changes under a task: see 'docker node inspect {node.name}'"
@@ -57,9 +57,8 @@ def is_the_clusters_doing(task: Task) -> bool:
 
 
 def _refusal(node: Node, task: Task) -> Cause:
-    # Only the text of a refusal crosses swarm, and its fix is what follows the last semicolon.
     text = refusal_in(task)
-    return cause("refused", f"swarmhook refused it: {text}", f"For {node.name}: {text.rpartition('; ')[2]}")
+    return cause("refused", f"swarmhook refused it: {text}", f"For {node.name}: {text}")
 
 
 def _crash(node: Node, task: Task, report: Report | None) -> Cause:
@@ -95,15 +94,15 @@ def _never_started(node: Node, task: Task, report: Report | None) -> Cause:
     return cause("failed", message, f"It never started, so it has no logs. Run 'sudo swarmhook doctor' on {node.name}")
 
 
-def bookkeeping_cause(swarm: Swarm, node: Node, task: Task) -> Cause | None:
+def overbooking_cause(swarm: Swarm, node: Node, task: Task) -> Cause | None:
     """If swarm rejected the task for a fault in its own account, which fault it was."""
-    kinds = [kind for kind in task.assigned if kind in node.offers]
+    kinds = [kind for kind in task.assigned if kind in node.resources]
     if task.error != _REJECTION or not kinds or _has_node_changed(node, task):
         return None
     rivals = [other for other in (*node.tasks, *node.own_tasks) if _competed(node, task, other)]
     at_the_same_time = [other for other in rivals if other.is_holding or other.state_since > task.updated]
     jobs = sorted({other.service.name for other in rivals if other.service.is_job and other.state == "complete"})
-    counts_jobs = bookkeeping.counts_finished_jobs(swarm)
+    counts_jobs = overbooking.counts_finished_jobs(swarm)
     is_named = not all(map(node.is_counted, kinds))
 
     if counts_jobs and _had_finished(task):
@@ -116,7 +115,7 @@ def bookkeeping_cause(swarm: Swarm, node: Node, task: Task) -> Cause | None:
     # The rival's record has gone with its service, so only the circumstances are left.
     if is_named and not counts_jobs:
         return _double_booked(node, task, "another task, most likely")
-    if counts_jobs and not bookkeeping.managers_before(swarm, releases.COUNTS_WORK_FROM):
+    if counts_jobs and not overbooking.managers_before(swarm, releases.COUNTS_WORK_FROM):
         culprit = "most likely a finished job, since removed,"
         if is_named:
             culprit = "a task that is now gone, either a finished job or one that it booked on the same GPU,"
@@ -132,7 +131,7 @@ def _has_node_changed(node: Node, task: Task) -> bool:
         was_counted = values[0].isdecimal()
         if was_counted != node.is_counted(kind):
             return True
-        if not was_counted and not set(values) <= set(node.offers.get(kind, ())):
+        if not was_counted and not set(values) <= set(node.resources.get(kind, ())):
             return True
     return False
 

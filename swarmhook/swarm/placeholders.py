@@ -15,7 +15,7 @@ from swarmhook.base.errors import Problem
 from swarmhook.base.words import counted, listed
 from swarmhook.node.reports import Report, Supply
 
-from . import bookkeeping, services
+from . import overbooking, services
 from .placement import Obstacles
 from .state import Json, Node, Service, Swarm, Task, amount
 
@@ -93,9 +93,9 @@ def _endangering(node: Node, *, with_finished: bool) -> set[str]:
     return {rival.service.name for clash in clashes for rival in clash.rivals if rival.role}
 
 
-def _added_clashes(node: Node, placeholders: list[Task], with_finished: bool) -> list[bookkeeping.Clash]:
-    lost_anyway = {clash.task for clash in bookkeeping.clashes(node, node.tasks, with_finished=with_finished)}
-    clashes = bookkeeping.clashes(node, [*node.tasks, *placeholders], with_finished=with_finished)
+def _added_clashes(node: Node, placeholders: list[Task], with_finished: bool) -> list[overbooking.Clash]:
+    lost_anyway = {clash.task for clash in overbooking.clashes(node, node.tasks, with_finished=with_finished)}
+    clashes = overbooking.clashes(node, [*node.tasks, *placeholders], with_finished=with_finished)
     of_users = [clash for clash in clashes if clash.task.is_holding and not clash.task.role]
     return [clash for clash in of_users if clash.task not in lost_anyway]
 
@@ -105,7 +105,7 @@ class _Planner:
         self.plan = Plan()
         self._swarm = swarm
         self._reports = reports
-        self._with_finished = bookkeeping.counts_finished_jobs(swarm)
+        self._with_finished = overbooking.counts_finished_jobs(swarm)
         # Swarm gives a task an error once it has tried every node.
         self._waiting = [task for task in swarm.tasks if task.is_waiting and task.error and task.id not in passed_over]
         self._with_other_image = {service.name for service in swarm.own_services if service.image != image}
@@ -120,12 +120,9 @@ class _Planner:
             self.plan.remove += [each for each in present if each.name in unsafe]
             return
         supplies = {supply.kind: supply for supply in report.supplies}
-        for kind in sorted(filter(node.is_counted, node.offers)):
+        for kind in sorted(filter(node.is_counted, node.resources)):
             of_kind = [placeholder for placeholder in present if placeholder.kind == kind]
-            if kind in supplies:
-                need = _need(node, supplies[kind])
-            else:
-                need = _need_without_supply(node, kind, report, has_placeholders=bool(of_kind))
+            need = _need(node, supplies[kind]) if kind in supplies else _Need(withheld=0, spare=0)
             if need.withheld or of_kind:
                 self._plan_kind(node, kind, self._wanted(node, kind, need), of_kind, unsafe)
 
@@ -226,15 +223,6 @@ def _need(node: Node, supply: Supply) -> _Need:
     for_swarm = min(max(supply.in_service - leased_without_booking, 0), total)
     spare = min(for_swarm + booked_out_of_service, total) - node.used(supply.kind)
     return _Need(withheld=total - for_swarm, spare=spare)
-
-
-def _need_without_supply(node: Node, kind: str, report: Report, *, has_placeholders: bool) -> _Need:
-    """Either it is not a GPU, or the files of a node of release 0.2 have dropped it since Docker started.
-
-    Only a placeholder shows that it counted GPUs. They have gone, unless another kind has gained some.
-    """
-    was_renamed = any(supply.in_service > node.total(supply.kind) for supply in report.supplies or ())
-    return _Need(withheld=node.total(kind) if has_placeholders and not was_renamed else 0, spare=0)
 
 
 def _sizes(node: Node, kind: str, missing: int, room: int) -> list[int]:

@@ -12,7 +12,7 @@ from swarmhook.formats.text import nearest
 from swarmhook.node.cards import Card
 from swarmhook.node.reports import Report
 
-from . import constraints
+from . import constraints, suitability
 from .state import MEASURES, Node, Service, Swarm, Task, architecture_of
 
 # In the order in which their fixes are worth trying.
@@ -135,8 +135,8 @@ class Obstacles:
 
     def _kinds(self, node: Node) -> Iterator[Cause]:
         for kind, number in self._service.wants.items():
-            if kind not in node.offers:
-                similar = self._nearest(kind, tuple(sorted(node.offers)))
+            if kind not in node.resources:
+                similar = self._nearest(kind, tuple(sorted(node.resources)))
                 message = f"does not advertise {kind} (nearest: {similar})" if similar else f"does not advertise {kind}"
                 yield cause("not-advertised", message, self._fix_for_unknown_kind(kind))
             elif node.total(kind) < number:
@@ -147,7 +147,7 @@ class Obstacles:
 
     def _find_fix_for_unknown_kind(self, kind: str) -> str:
         nodes = self._allowed
-        kinds = sorted({name for node in nodes for name in node.offers})
+        kinds = sorted({name for node in nodes for name in node.resources})
         gpu_kinds = sorted({name for node in nodes for name in node.gpu_kinds if name not in node.device_kinds})
         if kind in kinds or (kind in self._swarm.kinds and not gpu_kinds):
             return ""
@@ -166,10 +166,10 @@ class Obstacles:
         return f"{lack}; {known}. To move the service to {other}: {command}"
 
     def _platform(self, node: Node) -> Iterator[Cause]:
+        if suitability.has_its_platform(self._service, node):
+            return
         supported = dig(self._service.template, "Placement", "Platforms")
         actual = dig(node.raw, "Description", "Platform")
-        if not supported or any(_runs_on(platform, actual) for platform in supported):
-            return
         # A registry lists an image's attestations under this platform.
         names = sorted({_platform_name(platform) for platform in supported} - {"unknown/unknown"})
         message = f"is {_platform_name(actual)}, and the image is only for {listed(names)}"
@@ -183,14 +183,8 @@ class Obstacles:
                 yield cause("constraint", message, f"Meet the constraint on a node, or drop it: {drop}")
 
     def _ports(self, node: Node) -> Iterator[Cause]:
-        wanted = self._service.host_ports
-        if not wanted:
-            return
-        for task in node.tasks:
-            taken = wanted & task.service.host_ports
-            if not taken or not task.is_holding:
-                continue
-            port = f"host port {min(taken)}"
+        for task in suitability.holders_of_its_ports(self._service, node):
+            port = f"host port {min(self._service.host_ports & task.service.host_ports)}"
             if self._is_predecessor(task):
                 yield self._start_first(port, task)
             else:
@@ -237,8 +231,9 @@ class Obstacles:
                 yield self._start_first(what, predecessor)
             else:
                 yield cause("no-room", f"has too little unreserved {what}", f"Reserve less {what}.")
-        limit = dig(self._service.template, "Placement", "MaxReplicas")
-        if limit and sum(task.service is self._service for task in present) >= limit:
+        replicas_left = suitability.replicas_left(self._service, node)
+        if replicas_left is not None and replicas_left <= 0:
+            limit = dig(self._service.template, "Placement", "MaxReplicas")
             yield cause("max-replicas", f"has the limit of {limit} per node", "Raise --replicas-max-per-node.")
 
     def _is_predecessor(self, task: Task) -> bool:
@@ -299,11 +294,6 @@ def _closed(node: Node) -> Iterator[Cause]:
 
 def _platform_name(platform: dict[str, str] | None) -> str:
     return f"{dig(platform, 'OS') or 'any'}/{architecture_of(platform) or 'any'}"
-
-
-def _runs_on(image: dict[str, str], node: dict[str, str] | None) -> bool:
-    """An image that names no system or no architecture runs on any."""
-    return architecture_of(image) in ("", architecture_of(node)) and image.get("OS", "") in ("", dig(node, "OS"))
 
 
 def _holder_name(task: Task, kind: str) -> str:

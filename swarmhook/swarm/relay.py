@@ -89,7 +89,7 @@ def specification(image: Image, constraints: list[str]) -> Json:
 
 def _is_left_out(node: Node) -> bool:
     """A worker that advertises nothing seldom has the folder, and swarm would try to mount it there for ever."""
-    return not (node.offers or node.is_manager or any(task.is_running for task in tasks_on(node)))
+    return not (node.resources or node.is_manager or any(task.is_running for task in tasks_on(node)))
 
 
 def constraints_for(swarm: Swarm) -> list[str]:

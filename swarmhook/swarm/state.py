@@ -245,7 +245,7 @@ class Node:
     name: str
     state: str
     availability: str
-    offers: Resources
+    resources: Resources  # its generic resources, as swarm has them
     raw: Json
     tasks: list[Task] = field(default_factory=list)  # users'
     own_tasks: list[Task] = field(default_factory=list)  # swarmhook's
@@ -300,9 +300,9 @@ class Node:
     def gpu_kinds(self) -> list[str]:
         """Those that swarmhook serves. A count such as `small=2` does not show that, so the node's labels tell."""
         declared = [*ids.split_list(self.engine_labels.get(_COUNTED_KINDS_LABEL, "")), *self.device_kinds]
-        found = [kind for kind, values in self.offers.items() if kind in declared or ids.names_gpus(kind, values)]
-        if not found and _GPU_COUNT_LABEL in self.engine_labels and len(self.offers) == 1:
-            return list(self.offers)
+        found = [kind for kind, values in self.resources.items() if kind in declared or ids.names_gpus(kind, values)]
+        if not found and _GPU_COUNT_LABEL in self.engine_labels and len(self.resources) == 1:
+            return list(self.resources)
         return sorted(found)
 
     def size(self, key: Measure) -> int:
@@ -310,17 +310,17 @@ class Node:
 
     def is_counted(self, kind: str) -> bool:
         """Whether it advertises a number of the kind, in place of each unit's name."""
-        return resources.count_in(self.offers.get(kind, [])) is not None
+        return resources.count_in(self.resources.get(kind, [])) is not None
 
     def plainly_shares(self, kind: str) -> bool:
         """Whether it has more units of the kind than cards. Otherwise only its report tells."""
         if not self.is_counted(kind):
-            return any(map(ids.is_slot, self.offers.get(kind, [])))
+            return any(map(ids.is_slot, self.resources.get(kind, [])))
         cards = ids.whole_number(self.engine_labels.get(_GPU_COUNT_LABEL, ""))
         return cards is not None and self.total(kind) > cards
 
     def total(self, kind: str) -> int:
-        return amount(self.offers.get(kind, []))
+        return amount(self.resources.get(kind, []))
 
     def used(self, kind: str) -> int:
         """By users' tasks."""
@@ -357,7 +357,7 @@ class Swarm:
 
     @cached_property
     def kinds(self) -> list[str]:
-        return sorted({kind for node in self.nodes for kind in node.offers})
+        return sorted({kind for node in self.nodes for kind in node.resources})
 
 
 def fetch(api: "docker.APIClient") -> Swarm:
@@ -393,7 +393,7 @@ def _node(raw: Json) -> Node:
         name=dig(raw, "Description", "Hostname") or raw["ID"],
         state=dig(raw, "Status", "State") or "unknown",
         availability=dig(raw, "Spec", "Availability") or "active",
-        offers=resources.from_api(dig(raw, "Description", "Resources", "GenericResources")),
+        resources=resources.from_api(dig(raw, "Description", "Resources", "GenericResources")),
         raw=raw,
     )
 

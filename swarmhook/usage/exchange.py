@@ -36,7 +36,7 @@ class Answers:
 
 
 def gather(api: "docker.APIClient", query: Query) -> Answers:
-    question = json.dumps({"format": FORMAT, "since": query.since, "until": query.until, "by": _packed(query.by)})
+    question = json.dumps({"format": FORMAT, "since": query.since, "until": query.until, "by": query.by})
     return read_deliveries(courier.fetch(api, f"{_PREFIX}{secrets.token_hex(8)}.json", question))
 
 
@@ -103,17 +103,13 @@ def encode_answer(found: Totals) -> bytes:
     return json.dumps({"format": FORMAT, "sums": rows, "caveats": caveats}).encode()
 
 
-def _packed(texts: tuple[str, ...]) -> object:
-    """One travels as itself, which is all that release 0.2 understands."""
-    return texts[0] if len(texts) == 1 else texts
-
-
 def _unpacked(value: object) -> tuple[str, ...]:
+    """In this format, a single text may also stand without a list."""
     return tuple(map(_text, value[: totals.MOST_GROUPINGS])) if isinstance(value, list) and value else (_text(value),)
 
 
 def _row(name: Name, amount: Sum) -> list[object]:
-    return [_packed(name), round(amount.reserved, 3), round(amount.measured, 6), round(amount.work, 4)]
+    return [name, round(amount.reserved, 3), round(amount.measured, 6), round(amount.work, 4)]
 
 
 def parse_answer(data: bytes) -> Totals:

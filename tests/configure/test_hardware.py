@@ -95,18 +95,13 @@ def test_a_kind_of_several_models_warns_that_a_label_describes_the_node(machine)
     assert "a label describes the node" not in machine.configure().stderr
 
 
-@pytest.mark.parametrize("earlier", ["", "--by-model", "--by-model --kind gpu_rtx4090=big", "--kind gpu"])
-@pytest.mark.parametrize("later", ["--no-counts", "--counts"])
-def test_a_node_keeps_the_names_that_an_earlier_release_gave(machine, earlier, later):
-    usual = gpus.card("NVIDIA GeForce RTX 4090", 24564, 0)
-    rebuilt = gpus.card("NVIDIA GeForce RTX 4090", 49140, 0)
-    assert usual.uuid == rebuilt.uuid
-    machine.cards = [usual]  # which earns the name that the first release gave to both
-    kinds = report(machine, *earlier.split())["kinds"]
-    machine.cards = [rebuilt]
-    settle(machine, later)
-    assert report(machine, "--exact", "--dry-run", later, *earlier.split())["kinds"] == kinds
-    assert report(machine)["kinds"] == kinds and "swarmhook.gpu.model.rtx4090=true" in machine.daemon["labels"]
+@pytest.mark.parametrize(("earlier", "step"), [("", ""), ("--by-model", "--kind gpu_rtx4090_48gb=gpu_rtx4090")])
+@pytest.mark.parametrize("form", ["--no-counts", "--counts"])
+def test_a_rebuilt_card_keeps_the_kind_that_the_first_release_gave_it(machine, earlier, step, form):
+    machine.cards = [gpus.card("NVIDIA GeForce RTX 4090", 24564, 0)]  # it has the same UUID, and earns that kind
+    kinds = report(machine, form, *earlier.split())["kinds"]
+    machine.cards = [gpus.card("NVIDIA GeForce RTX 4090", 49140, 0)]
+    assert report(machine, *step.split())["kinds"] == report(machine)["kinds"] == kinds
 
 
 def test_a_new_node_gets_the_present_name(machine):

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import docker
 
 from swarmhook.base.labels import JOB_LABEL, RUN_LABEL
-from swarmhook.jobs import queue, service, store
+from swarmhook.jobs import queue, service, storage
 from swarmhook.jobs.record import Need, Record
 from swarmhook.node.cards import Card, Holder
 from swarmhook.node.reports import Ending, Report, run_key
@@ -260,7 +260,7 @@ class Swarm:
 
     def submit(self, name, gpus=1, nodes=1, image="cuda", **more):
         template = {**TEMPLATE, "ContainerSpec": {**TEMPLATE["ContainerSpec"], "Image": image}}
-        store.submit(self, service.new(name, Record("ann", Need(gpus, nodes=nodes), **more), template), None)
+        storage.submit(self, service.new(name, Record("ann", Need(gpus, nodes=nodes), **more), template), None)
 
     def add_service(self, name):
         spec = api.service(name, {KIND: 1})["Spec"]
@@ -291,7 +291,7 @@ class Swarm:
                 self.run_agent(node)
 
     def job(self, name):
-        return store.find(self, name)
+        return storage.find(self, name)
 
     def containers_of(self, name):
         return [each for node in self.machines.values() for each in node.containers if each.job == name]

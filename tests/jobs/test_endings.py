@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from swarmhook.jobs import runs, store
+from swarmhook.jobs import runs, storage
 from swarmhook.jobs.record import KEPT_SECONDS
 
 from .model import Crash, Swarm
@@ -47,7 +47,7 @@ def test_an_ended_job_is_a_config_with_no_variables_value_for_two_weeks(swarm):
     outcome(swarm)
     (config,) = swarm.all_configs.values()
     assert not swarm.stored and b"MASTER" not in base64.b64decode(config["Spec"]["Data"])
-    with pytest.raises(store.SwarmhookError, match="exists already"):
+    with pytest.raises(storage.SwarmhookError, match="exists already"):
         swarm.submit("j")
     swarm.pass_time(KEPT_SECONDS - 7200, rounds=1)
     assert swarm.all_configs

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from swarmhook.base import labels, paths
-from swarmhook.jobs import exchange, kept_output
-from swarmhook.jobs.exchange import Question
+from swarmhook.jobs import kept_output, output_requests
 from swarmhook.jobs.kept_runs import KeptRuns
+from swarmhook.jobs.output_requests import Question
 from swarmhook.node import reports
 from swarmhook.swarm.courier import Request
 
@@ -76,13 +76,13 @@ def ending(machine):
 
 
 def ask(machine, **question):
-    text = exchange._QUESTION.encode(Question([("train", "abc")], 1, **question)).decode()
-    exchange.answer(str(machine.root), [Request("job-1", text, "n")], KeptRuns(str(machine.root)))
+    text = output_requests._QUESTION.encode(Question([("train", "abc")], 1, **question)).decode()
+    output_requests.answer(str(machine.root), [Request("job-1", text, "n")], KeptRuns(str(machine.root)))
     file = machine.path(f"{reports.FOLDER}/job-1")
     data, mode = file.read_bytes(), file.stat().st_mode
     file.unlink()
     assert not mode & 0o007
-    return exchange._read(SimpleNamespace(data=data))
+    return output_requests._read(SimpleNamespace(data=data))
 
 
 @pytest.mark.parametrize(("signal", "was_stopped"), [(None, False), (15, True), (9, True), (10, False)])

@@ -4,7 +4,7 @@ import json
 import time
 from dataclasses import replace
 
-from swarmhook.jobs import service, store
+from swarmhook.jobs import service, storage
 
 from .model import Swarm
 
@@ -78,7 +78,7 @@ def test_a_shell_whose_terminal_is_lost_gives_its_card_back():
         swarm.submit(name, has_terminal=True, may_requeue=False)
     for _ in range(8):
         swarm.pass_time(50)
-        store.change(swarm, "kept", lambda record: replace(record, renewals=record.renewals + 1))
+        storage.change(swarm, "kept", lambda record: replace(record, renewals=record.renewals + 1))
 
     assert (swarm.job("lost").record.state, swarm.job("lost").record.note) == ("cancelled", "its terminal was lost")
     assert [each.job for each in swarm.machines["a"].running] == ["kept"]

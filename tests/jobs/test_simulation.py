@@ -9,7 +9,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from swarmhook.jobs import runs, store
+from swarmhook.jobs import runs, storage
 from swarmhook.jobs.record import CANCELLED, NOT_RUN, TIMED_OUT
 
 from .model import Crash, Swarm
@@ -94,7 +94,7 @@ class Queue(RuleBasedStateMachine):
         name = self.pick(number)
         with suppress(docker.errors.NotFound):
             if change == "cancel":
-                store.cancel(self.swarm, name)
+                storage.cancel(self.swarm, name)
             elif change == "force":
                 self.swarm.edit_by_hand(name, lambda spec: spec["TaskTemplate"].update(ForceUpdate=self.swarm.now))
             else:

@@ -29,6 +29,8 @@ def swarm(module_lab):
     here, there = nodes = module_lab.nodes(here=[gpus.t4(minor) for minor in range(3)], there=[gpus.l4(0, "there")])
     for node in nodes:
         node.run("sed -i 's/--bridge=none//' /etc/default/docker")
+        node.write("/etc/systemd/system/containerd.service.d/lab.conf", "[Service]\nLimitMEMLOCK=64K:1M\n")
+        node.run("systemctl daemon-reload")
     swarm = Swarm(nodes)
     on_each(nodes, monitors.turn_on)
     for node in nodes:
@@ -147,6 +149,13 @@ def test_a_full_path_that_one_node_lacks_sends_the_job_to_the_other(swarm):
     assert here.run("swarmhook job run --kind gpu_t4,gpu_l4 -v /srv/only-there:/data cuda cat /data/file") == "found"
     nowhere = here.attempt("swarmhook job run -v /srv/nowhere:/data cuda true")
     assert nowhere.returncode == 125 and "create the folder first" in nowhere.stderr
+
+
+def test_a_job_may_lock_as_much_memory_as_its_node_can_allow(swarm):
+    here = swarm.manager
+    assert here.run("docker run --rm plain sh -c 'ulimit -l'") == "64"
+    assert here.run("swarmhook job run cuda sh -c 'ulimit -l'") in ("1024", "unlimited")
+    assert here.run("swarmhook job run --ulimit memlock=131072 cuda sh -c 'ulimit -l'") == "128"
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from swarmhook.node.reports import Report, Supply
-from swarmhook.swarm import bookkeeping, placeholders
+from swarmhook.swarm import overbooking, placeholders
 
 from ..support import gpus
 from . import manager, supplies
@@ -32,13 +32,13 @@ def module_swarm(module_lab):
 
 @pytest.fixture
 def old_swarm(swarm):
-    if not bookkeeping.counts_finished_jobs(manager.view(swarm)):
+    if not overbooking.counts_finished_jobs(manager.view(swarm)):
         pytest.skip("this Docker does not count finished jobs")
     return swarm
 
 
 def found(swarm):
-    return bookkeeping.find(manager.view(swarm))
+    return overbooking.find(manager.view(swarm))
 
 
 def follow(swarm, danger):

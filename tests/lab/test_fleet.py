@@ -9,7 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from swarmhook.base import paths
-from swarmhook.swarm import bookkeeping
+from swarmhook.swarm import overbooking
 
 from ..support import gpus, skips
 from ..support.machine import REPOSITORY
@@ -221,7 +221,7 @@ def drop_a_label(node):
 
 
 def test_no_reload_is_made_while_swarm_would_stop_a_task_for_it(fleet):
-    if not bookkeeping.counts_finished_jobs(manager.view(fleet)):
+    if not overbooking.counts_finished_jobs(manager.view(fleet)):
         pytest.skip(f"{skips.CANNOT_BE_HAD}: this Docker does not count finished jobs")
     gpu1 = fleet.gpu1
     drop_a_label(gpu1)

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from swarmhook.jobs import store
+from swarmhook.jobs import storage
 
 from ..support import gpus
 from . import manager, monitors
@@ -43,7 +43,7 @@ def submit(swarm, name, flags="", script=UNTIL_TOLD):
 
 def job(swarm, name):
     with manager.api_of(swarm.manager) as api:
-        record = store.find(api, name).record
+        record = storage.find(api, name).record
     return {"state": record.state, "run": record.last_run.number if record.runs else 0}
 
 

@@ -37,7 +37,8 @@ def task(name, task_id, **more):
 
 
 def shared_card(*holders, **more):
-    return Card("GPU-a", "ready", "0", kinds=["gpu_6gb"], slots=3, holders=list(holders), **more)
+    free = max(3 - sum(holder.slots for holder in holders), 0)
+    return Card("GPU-a", "ready", "0", kinds=["gpu_6gb"], slots=3, free_slots=free, holders=list(holders), **more)
 
 
 def test_a_card_has_its_capacity_state_load_and_holders():

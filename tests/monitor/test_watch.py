@@ -6,7 +6,7 @@ import os
 import pytest
 
 from swarmhook.base import paths
-from swarmhook.monitor.health import MOST_XID_EVENTS, HealthWatch
+from swarmhook.monitor.health_watch import MOST_XID_EVENTS, HealthWatch
 from swarmhook.monitor.threads import Log
 from swarmhook.node.survey import survey
 from swarmhook.nvidia import kernel_log

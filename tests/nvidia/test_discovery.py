@@ -8,7 +8,7 @@ import pytest
 from swarmhook.base.errors import SwarmhookError
 from swarmhook.nvidia import smi
 from swarmhook.nvidia.gpus import Gpu
-from swarmhook.nvidia.kinds import earlier_kinds, model_kind, model_kinds, size_warnings
+from swarmhook.nvidia.kinds import model_kind, model_kinds, size_warnings
 
 from ..support import gpus
 
@@ -69,22 +69,6 @@ LARGE_4090 = Gpu(B, "NVIDIA GeForce RTX 4090", "1", 49140)
 def test_a_known_second_size_has_one_kind_whatever_its_neighbours():
     assert model_kinds([LARGE_4090])[B] == model_kinds([USUAL_4090, LARGE_4090])[B] == "gpu_rtx4090_48gb"
     assert size_warnings([USUAL_4090, LARGE_4090]) == {}
-
-
-def test_the_earlier_names_are_still_known():
-    assert earlier_kinds([LARGE_4090]) == {B: "gpu_rtx4090"}
-    assert earlier_kinds([USUAL_4090, LARGE_4090]) == {A: "gpu_rtx4090", B: "gpu_rtx4090_48gb"}
-    assert earlier_kinds([Gpu(A, "NVIDIA X1 MIG 1g.24gb-me", "0:0", 24192)]) == {A: "gpu_x1_mig_1g_24gb_me"}
-
-
-def test_only_the_large_rebuilt_cards_and_one_profile_have_new_names():
-    changed = {
-        kind
-        for kind, reports in KINDS.items()
-        for name, mib in reports
-        if earlier_kinds([Gpu(A, name, "0", mib)])[A] != kind
-    }
-    assert changed == {"gpu_rtx4090_48gb", "gpu_rtx2080_ti_22gb", "gpu_rtx_pro_6000_mig_1g_24gb_no_me"}
 
 
 @pytest.mark.parametrize(

@@ -36,11 +36,7 @@ def test_a_report():
 
 
 def test_an_earlier_manager_can_read_what_is_written_now():
-    written = json.loads(reports.encode(reports.parse(REPORT)))
-    for card in written["cards"]:
-        del card["free_slots"]  # it skips the fields that it does not know
-
-    assert written == json.loads(REPORT)
+    assert json.loads(reports.encode(reports.parse(REPORT))) == json.loads(REPORT)
 
 
 def test_a_relays_log(tmp_path, monkeypatch):

@@ -61,14 +61,15 @@ def test_the_months_keep_their_tables(upgraded, tmp_path):
 
 def test_a_manager_of_that_release_is_answered(upgraded):
     exchange.answer(upgraded.root, [courier.Request("usage-1.json", json.dumps(sample("query.json")))])
-    assert json.loads(Path(upgraded.root + reports.FOLDER, "usage-1.json").read_text()) == sample("answer.json")
+    answer = Path(upgraded.root + reports.FOLDER, "usage-1.json").read_bytes()
+    assert exchange.parse_answer(answer) == exchange.parse_answer((SAMPLES / "answer.json").read_bytes())
 
 
 def test_a_node_of_that_release_is_asked_and_understood(monkeypatch):
     asked = []
     monkeypatch.setattr(courier, "fetch", lambda _api, _name, question: asked.append(json.loads(question)) or [])
     exchange.gather(None, Query(NOON, NOON + 3600, ("label:team",)))
-    assert asked == [sample("query.json")]
+    assert asked == [{**sample("query.json"), "by": ["label:team"]}]
     found = exchange.parse_answer(json.dumps({**sample("answer.json"), "later": 1}).encode())
     assert {name: amount.reserved for (name,), amount in found.sums.items()} == {"vision": 3600, "": 450}
     assert "The monitor was not running for 1m" in found.caveats[0].message

@@ -2,7 +2,7 @@
 
 import pytest
 
-from swarmhook.swarm import bookkeeping, state
+from swarmhook.swarm import overbooking, state
 
 from ..support import api
 
@@ -13,7 +13,7 @@ UUIDS = ["GPU-1", "GPU-2"]
 
 def find(offered, *tasks, version="26.1.5+dfsg1", availability="active", services=()):
     nodes = [api.node("boss", {}, manager=version), api.node("a", {"gpu": offered}, availability=availability)]
-    return bookkeeping.find(state.build(nodes, [EARLY, LATE, BATCH, ZIP, *services], list(tasks)))
+    return overbooking.find(state.build(nodes, [EARLY, LATE, BATCH, ZIP, *services], list(tasks)))
 
 
 def on(service, unit, slot=1, **more):

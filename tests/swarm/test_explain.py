@@ -80,7 +80,7 @@ def test_a_global_service_is_judged_on_each_node(machine):
         api.task(service, None, "c", state="failed", error=refusal),
     ]
     report, reasons = explain(machine, service, nodes, tasks)
-    assert (reasons, report["advice"]) == (["running", "not-advertised", "refused"], ["For c: try this"])
+    assert (reasons, report["advice"]) == (["running", "not-advertised", "refused"], ["For c: no luck; try this"])
 
 
 def test_an_obstacle_that_only_swarm_knows_is_passed_on(machine):
@@ -239,8 +239,8 @@ def test_a_task_that_was_killed_hides_a_cordon_only_while_it_has_another_card(ma
 def test_a_request_that_fits_no_single_card(machine, wanted, reason, advice):
     service = api.service("s", {"gpu_1gb": wanted})
     cards = [
-        Card(index, "ready", index, kinds=["gpu_1gb"], slots=15, slot_mib=1024, holders=[Holder("c", slots=taken)])
-        for index, taken in (("0", 10), ("1", 9))
+        Card(index, "ready", index, kinds=["gpu_1gb"], slots=15, slot_mib=1024, free_slots=free)
+        for index, free in (("0", 5), ("1", 6))
     ]
     nodes = [api.node("a", {"gpu_1gb": 30})]
     report, reasons = explain(machine, service, nodes, [api.task(service, 1)], reports={"a": Report(cards)})

@@ -6,11 +6,10 @@ import re
 
 import pytest
 
-from swarmhook.node import reports
 from swarmhook.node.reports import Claim, Report, Supply
-from swarmhook.swarm import capacity, placeholders, state
+from swarmhook.swarm import placeholders, state, summary
 
-from ..support import api, gpus
+from ..support import api
 
 WORK = api.service("work", {"gpu": 1})
 
@@ -51,26 +50,6 @@ def test_a_task_that_leased_what_it_never_reserved_is_made_up_for():
     task = api.task(service, 1, "a")
     supplies = {"a": [Supply("gpu", 2, [Claim(task["ID"], in_service=1)])]}
     assert changes(plan([api.node("a", {"gpu": 2})], supplies, [service], [task])) == ([1], [])
-
-
-@pytest.mark.parametrize(("is_gone", "removed"), [(True, []), (False, [1])], ids=["gone", "renamed"])
-def test_a_kind_that_has_left_the_files_stays_withheld_only_if_its_card_has_gone(driver, is_gone, removed):
-    t4, l4 = gpus.t4(0), gpus.l4(1)
-    driver.plug([t4, l4])
-    driver.configure()
-    if is_gone:
-        driver.plug([t4])
-        driver.configure()
-    else:
-        driver.configure("--kind", "gpu_l4=big")
-    driver.cli("monitor", "--once")
-    report = reports.parse(driver.path(f"{reports.FOLDER}/{reports.FILE_NAME}").read_bytes())
-
-    offers = {"gpu_t4": 1, "gpu_l4": 1}
-    present = api.placeholder("a", "gpu_l4", 1)
-    task = api.task(present, None, "a", {"gpu_l4": offers["gpu_l4"]})
-    swarm = state.build([api.node("a", {**offers, "gpu_licence": 2})], [present], [task])
-    assert changes(placeholders.plan(swarm, {"id-a": report}, "busybox")) == ([], removed)
 
 
 @pytest.mark.parametrize("supplies", [{}, {"a": None}], ids=["no report", "cannot tell"])
@@ -143,10 +122,10 @@ def test_our_own_services_are_not_shown_as_users():
     present, waiting = holding(2), api.placeholder("a", "gpu", 5)
     tasks = [*present["tasks"], api.task(waiting, None, "a", state="pending"), api.task(WORK, 1, "a", {"gpu": 1})]
     swarm = state.build([api.node("a", {"gpu": 4})], [WORK, waiting, *present["services"]], tasks)
-    summary = capacity.summarize(swarm)
-    assert summary["kinds"] == [{"kind": "gpu", "total": 4, "used": 1, "free": 1}]
-    assert summary["waiting"] == []
-    assert summary["withheld"] == [{"node": "a", "kind": "gpu", "units": 2}]
+    booked = summary.summarize(swarm)
+    assert booked["kinds"] == [{"kind": "gpu", "total": 4, "used": 1, "free": 1}]
+    assert booked["waiting"] == []
+    assert booked["withheld"] == [{"node": "a", "kind": "gpu", "units": 2}]
     assert [service.name for service in swarm.services] == ["work"]
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from swarmhook.base import paths
 from swarmhook.engine import client
-from swarmhook.jobs import queue, service, store
+from swarmhook.jobs import queue, service, storage
 from swarmhook.jobs.job import Job, config_of, jobs_in
 from swarmhook.jobs.record import Need, Record
 
@@ -108,7 +108,7 @@ def _fill_the_queue(boss):
     boss.run(f"systemctl stop {monitors.UNIT}")
     with manager.api_of(boss) as api:
         for number in range(WAITING):
-            store.submit(api, service.new(f"waiting{number}", waiting, TEMPLATE), None)
+            storage.submit(api, service.new(f"waiting{number}", waiting, TEMPLATE), None)
         for number in range(ENDED):
             config = config_of(Job(f"id{number}", f"ended{number}", time.time(), "cuda", ["true"], ended))
             api.post(client.url_of(api, "/configs/create"), json=config).raise_for_status()

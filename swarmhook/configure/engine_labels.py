@@ -30,11 +30,6 @@ def foreign(labels: list[str]) -> list[str]:
     return [label for label in labels if not is_ours(label)]
 
 
-def model_kinds_in(labels: list[str]) -> list[str]:
-    names = [label.partition("=")[0] for label in labels if label.startswith(_MODEL_LABEL)]
-    return [PREFIX + name.removeprefix(_MODEL_LABEL) for name in names]
-
-
 def describe(gpus: list[Gpu], model_kinds: dict[str, str], inventory: Inventory) -> list[str]:
     if not gpus:
         return []

@@ -60,7 +60,7 @@ class _Account:
 
     def __init__(self, node: Node) -> None:
         self._left = {key: node.size(key) for key in MEASURES}
-        self._left_by_kind = {kind: node.total(kind) for kind in node.offers if node.is_counted(kind)}
+        self._left_by_kind = {kind: node.total(kind) for kind in node.resources if node.is_counted(kind)}
         self._units_taken: set[tuple[str, str]] = set()
         self._takers: dict[str, list[Task]] = {}
 

@@ -19,9 +19,9 @@ from swarmhook.runtime import job_runs
 from swarmhook.swarm import task_logs
 from swarmhook.swarm.state import Task
 
-from . import exchange
-from .exchange import Answer, Question
+from . import output_requests
 from .job import Job
+from .output_requests import Answer, Question
 from .record import Run
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class Output:
         ends: dict[str, list[int]] = {}
         while nodes:
             positions = {node: sources[node].positions for node in nodes}
-            answers = exchange.ask(api, Question([(job.name, job.id)], run.number, positions, last_lines), nodes)
+            answers = output_requests.ask(api, Question([(job.name, job.id)], run.number, positions, last_lines), nodes)
             last_lines, nodes = None, []
             for node, answer in answers.items():
                 if isinstance(answer, Problem):

@@ -16,8 +16,6 @@ from . import mounts
 from .mounts import Mount
 
 _SHARED_MEMORY = "/dev/shm"
-# InfiniBand cannot register memory under containerd's usual limit.
-_MEMLOCK = "memlock=-1"
 _ULIMIT = re.compile(r"([a-z]+)=(-?[0-9]{1,18})(?::(-?[0-9]{1,18}))?")
 _PORT = re.compile(r"(?:0\.0\.0\.0:)?(?:([0-9]{0,5}):)?([0-9]{1,5})(?:/(tcp|udp))?")
 _PRIVILEGES: dict[str, Json] = {
@@ -106,7 +104,7 @@ def template(options: Options) -> Json:
         "Mounts": [_mount(mount) for mount in options.mounts],
         "CapabilityAdd": options.cap_add,
         "Privileges": privileges or None,
-        "Ulimits": list({limit["Name"]: limit for limit in map(_ulimit, (_MEMLOCK, *options.ulimit))}.values()),
+        "Ulimits": list({limit["Name"]: limit for limit in map(_ulimit, options.ulimit)}.values()),
         "Init": options.init or None,
         "TTY": options.tty,
         "OpenStdin": options.interactive,
