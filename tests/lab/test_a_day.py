@@ -67,6 +67,13 @@ def enter(terminal, text, prompt=PROMPT):
     return terminal.before.replace("\r", "")
 
 
+def inside(terminal, command):
+    """A shell in a container prints its prompt again whenever its window changes, so the prompt is no mark."""
+    terminal.sendline(f"{command}; echo END$?")
+    terminal.expect(r"END\d")
+    return terminal.before.replace("\r", "")
+
+
 def commands_of_the_day():
     day = (REPOSITORY / "docs/jobs.md").read_text().split("\n## ")[1]
     lines = "".join(re.findall(r"```sh\n(.*?)```", day, re.S)).replace("IMAGE", "research")
@@ -79,7 +86,7 @@ def test_the_day_goes_as_the_manual_says(swarm, terminal):
     shell, notebook, show, secret, sweep, ls, look, cancel, wait, results, rm = commands_of_the_day()
 
     enter(terminal, shell, "inside> ")
-    assert "\n/dev/nvidia0\n" in enter(terminal, "ls /dev/nvidia? | cat; echo hello >index.html", "inside> ")
+    assert "\n/dev/nvidia0\n" in inside(terminal, "ls /dev/nvidia? | cat; echo hello >index.html")
     enter(terminal, "exit")
 
     enter(terminal, notebook)
@@ -107,10 +114,10 @@ def test_the_day_goes_as_the_manual_says(swarm, terminal):
 def test_a_shell_on_another_node_has_docker_s_size_signals_and_status(swarm, terminal):
     enter(terminal, "swarmhook job run -it --name far --kind gpu_l4 research bash", "inside> ")
     terminal.setwinsize(31, 97)
-    wait_for(lambda: "31 97" in enter(terminal, "stty size", "inside> "), "the new size")
+    wait_for(lambda: "31 97" in inside(terminal, "stty size"), "the new size")
     enter(terminal, "echo $((1+1))sleeping; sleep 999", "2sleeping")
     terminal.sendintr()
-    terminal.expect("inside> ")
+    inside(terminal, "true")
     enter(terminal, "exit 7")
 
     assert "status 7" in enter(terminal, "echo status $?")
