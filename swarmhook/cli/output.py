@@ -84,7 +84,7 @@ def table_with_notes(rows: list[Row]) -> list[str]:
         lead = "".join(map(str.ljust, texts, widths))
         notes = [line for note in row.notes for line in _wrap_note(note, width() - indent)]
         if fit_beside and notes:
-            lines.append(paint(lead, row.colour) + notes.pop(0))
+            lines.append((paint(lead, row.colour) + notes.pop(0)).rstrip())
         else:
             lines.append(paint(lead.rstrip(), row.colour))
         if row is not rows[0]:

@@ -11,7 +11,7 @@ from . import monitors
 from .conftest import require
 from .host import wait_for
 from .swarm import Swarm, on_each
-from .test_jobs import submit, wait_until
+from .test_jobs import wait_until
 
 PROMPT = "PROMPT> "
 # What the image has in place of the real programs.
@@ -57,6 +57,7 @@ def terminal(swarm):
     terminal.expect(PROMPT)
     yield terminal
     terminal.close(force=True)
+    swarm.remove_users_services()
 
 
 def enter(terminal, text, prompt=PROMPT):
@@ -98,7 +99,7 @@ def test_the_day_goes_as_the_manual_says(swarm, terminal):
     enter(terminal, sweep)
     wait_until(swarm, "lr-1", "running")
     listing = enter(terminal, ls)
-    assert max(map(len, listing.splitlines())) <= 80 and "in use by" in listing
+    assert max(map(len, listing.splitlines())) <= 80 and "in use by notebook" in " ".join(listing.split())
     enter(terminal, look, "inside> ")
     enter(terminal, "touch go; exit")
     enter(terminal, cancel)
@@ -126,7 +127,7 @@ def test_a_shell_on_another_node_has_docker_s_size_signals_and_status(swarm, ter
 
 def test_exec_passes_text_input_and_status_through_ssh_or_says_what_to_run(swarm, terminal):
     here, there = swarm.nodes
-    submit(swarm, "target", "--kind gpu_l4")
+    here.run("swarmhook job run -d --name target --kind gpu_l4 --stop-timeout 0 research sleep 3600")
     wait_until(swarm, "target", "running")
     text = "a b; $(touch /run/ran) 'x' \"y\" {{z}}"
 
