@@ -1,7 +1,7 @@
 # roles/swarmhook/defaults/main.yml explains each variable.
 all:
   vars:
-    swarmhook_package: "{{ playbook_dir }}/../../dist/swarmhook_0.3.0_all.deb"
+    swarmhook_package: "{{ playbook_dir }}/../../dist/swarmhook_0.4.0_all.deb"
     swarmhook_manager: manager1
 
 managers:

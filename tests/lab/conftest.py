@@ -10,7 +10,7 @@ from . import packages, supplies
 from .swarm import Swarm, hosts
 
 # Started first, in this order, so that no worker begins a long file when the others are nearly done.
-LONGEST = ("test_fleet", "test_lost_work", "test_soak", "test_exact_gpus", "test_packages", "test_main_job")
+LONGEST = ("test_fleet", "test_lost_work", "test_soak", "test_lasting_jobs", "test_upgrade", "test_packages")
 
 
 def _is_in_the_lab(item):

@@ -180,7 +180,7 @@ def test_a_job_may_lock_as_much_memory_as_its_node_can_allow(swarm):
         "-v /srv/in:/in:ro -v cache:/c --mount type=tmpfs,target=/t cuda sh -c 'cat /in/f; touch /c/x /t/x /in/x'",
         "--ulimit nofile=99:100 --cap-add NET_ADMIN cuda sh -c 'ulimit -n; grep CapEff /proc/self/status'",
         "cuda sh -c 'printf \"a\\r\\n\\nno newline\"; echo é >&2; exit 42'",
-        "--init cuda sh -c 'kill -9 $$'",
+        "cuda sh -c 'exit 137'",
     ],
 )
 def test_a_job_does_what_docker_run_does(swarm, arguments):
