@@ -24,7 +24,7 @@ _RETRY_SECONDS = 2
 _FIRST_REASON_SECONDS = 2
 _REASON_SECONDS = 20
 # A job that was stopped may turn out to have finished first, so its nodes get this long to say so.
-_LAST_WORD_SECONDS = 10
+_FINAL_REPORT_SECONDS = 10
 
 
 def until_it_ends(name: str, copier: Output | None = None) -> End:
@@ -111,7 +111,7 @@ class _Watch:
         if not job.record.end or job.is_stopping:
             return False
         self._stopped = self._stopped or time.monotonic()
-        return not run or run.is_settled or not job.service or time.monotonic() - self._stopped > _LAST_WORD_SECONDS
+        return not run or run.is_settled or not job.service or time.monotonic() - self._stopped > _FINAL_REPORT_SECONDS
 
     def _tell_progress(self, api: "docker.APIClient", job: Job) -> None:
         record, run = job.record, job.record.active_run

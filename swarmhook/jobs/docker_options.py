@@ -57,7 +57,10 @@ class Options:
 
     @property
     def measures(self) -> dict[str, int]:
-        """They are both its limits and its reservations, so that no node is promised more than it has."""
+        """The memory and processors.
+
+        They are both its limits and its reservations, so that no node is promised more than it has.
+        """
         amounts = {"MemoryBytes": self.memory, "NanoCPUs": round((self.cpus or 0) * 10**9)}
         return {measure: amount for measure, amount in amounts.items() if amount}
 
@@ -115,7 +118,7 @@ def template(options: Options) -> Json:
 
 
 def _literal(value: str) -> str:
-    """Swarm would read it as a template."""
+    """The text, escaped so that swarm does not read it as a template."""
     return value.replace("{{", '{{"{{"}}')
 
 

@@ -15,7 +15,7 @@ _CONFIGURE = "drain those nodes and run 'sudo swarmhook configure {} --restart' 
 
 
 def why_never(need: Need, capacities: list[NodeCapacity]) -> Problem | None:
-    """A node that does not report may have any card."""
+    """Why no node could ever run the job, or None. A node that does not report is taken to have any card."""
     fitting = {capacity.node.id: fitting_options(need, capacity) for capacity in capacities}
     nodes_by_option = Counter((option.kind, option.units) for found in fitting.values() for option in found)
     most = max(nodes_by_option.values(), default=0)
@@ -47,7 +47,7 @@ def why_never(need: Need, capacities: list[NodeCapacity]) -> Problem | None:
 
 
 def fitting_options(need: Need, capacity: NodeCapacity) -> list[Option]:
-    """Those that the node could meet if nothing else ran there."""
+    """The options that the node could meet if nothing else ran there."""
     need = replace(need, ports=())
     found = options(need, capacity)
     return [option for option in found if capacity.fit(wants_of(need, option.kind, option.units), capacity.size)]

@@ -37,7 +37,10 @@ _LAST_ANSWER = Stored(_LastAnswer, "/swarmhook/image.json", is_private=True)
 
 
 def login_for(api: "docker.APIClient", name: str) -> bytes | None:
-    """Swarm keeps it while the job lives, and hands it to the job's nodes."""
+    """This user's login to the image's registry.
+
+    Swarm keeps it while the job lives, and hands it to the job's nodes.
+    """
     import docker.auth
 
     try:

@@ -36,7 +36,7 @@ class Job:
 
     @property
     def ended(self) -> float:
-        """0 until it has."""
+        """When it ended, or 0 while it has not."""
         return self.record.end.time if self.record.end else 0
 
     @property
@@ -58,18 +58,18 @@ _CONFIG_FORMAT = store.Format(Job, fix="remove it with 'docker config rm'")
 
 
 def run_of(task: Task) -> int:
-    """0 for the task that stands in a stopped job's place, and can never be placed."""
+    """The number of the task's run. It is 0 for the task that swarm makes for a stopped job, and can never place."""
     return ids.whole_number(task.label(RUN_LABEL)) or 0
 
 
 @lru_cache(maxsize=4096)
 def _record_in(label: str) -> Record:
-    """The leader reads every waiting job at each pass, and few of them have changed."""
+    """The record in a label. It is cached, since the leader reads every waiting job at each pass."""
     return LABEL_FORMAT.decode(label.encode(), "its record")
 
 
 def jobs_in(swarm: Swarm) -> tuple[list[Job], list[Problem]]:
-    """Those that are services, the oldest first, and what is wrong with any that cannot be read."""
+    """The jobs that are services, the oldest first, and what is wrong with any that cannot be read."""
     queued = [service for service in swarm.services if service.is_queued]
     tasks: dict[str, list[Task]] = {}
     for task in sorted((task for task in swarm.tasks if task.service.is_queued), key=lambda task: task.created):
@@ -98,7 +98,10 @@ def _of_service(service: Service, tasks: list[Task]) -> Job:
 
 
 def config_name(job_name: str) -> str:
-    """A config's name has room for only a part of a job's. To swarm, letter case makes no other name."""
+    """The name of an ended job's config.
+
+    It has room for only a part of the job's name, and swarm ignores letter case.
+    """
     digest = hashlib.sha256(job_name.lower().encode(errors="replace")).hexdigest()[:12]
     return f"{NAME_PREFIX}job-{job_name[:36].lower()}-{digest}"
 

@@ -119,7 +119,7 @@ class Copier:
         return not self._logs
 
     def note_a_missing_end(self) -> None:
-        """For a run whose container has gone. Docker begins another file when one is full."""
+        """Notes a gap if the container has gone and its last log was full, since Docker may then have begun another."""
         was_never_seen = not self.progress.log_file and not os.path.exists(self._linked_log)
         if was_never_seen or self.progress.offset >= DOCKER_FILE_MEGABYTES * 10**6:
             self.note_gap(_MISSING)
@@ -133,7 +133,10 @@ class Copier:
             self._logs.pop().file.close()
 
     def _open_new_logs(self) -> None:
-        """The current file is opened first, so that a rotation meanwhile hides none."""
+        """Opens the log files that have appeared.
+
+        The current one is opened first, so that a rotation meanwhile hides none.
+        """
         paths = [self._docker_log, *glob.glob(glob.escape(self._docker_log) + ".[0-9]*"), self._linked_log]
         found: dict[str, BinaryIO] = {}
         with_docker = set()
@@ -156,7 +159,7 @@ class Copier:
             self._logs[1].follows_a_gap = True
 
     def _copy_entries(self, lines: list[bytes]) -> None:
-        """If one stream cannot be written, the progress of neither moves."""
+        """Copies entries of the log. If one stream cannot be written, the progress of neither moves."""
         entries = list(map(_entry_in, lines))
         written = []
         for name, stream in zip(STREAMS, self.progress.streams, strict=True):
@@ -175,7 +178,7 @@ class Copier:
             self._advance(stream_name, stream, len(data))
 
     def _write(self, stream_name: str, stream: Stream, data: bytes) -> None:
-        """At the size on record, so that whatever was copied after the last stored progress is written over."""
+        """Writes at the size on record, over whatever was copied after the progress was last stored."""
         if shutil.disk_usage(self._folder).free < _LEAST_FREE_SPACE:
             raise OSError(0, f"less than {_LEAST_FREE_SPACE // limits.MIB} MiB are free there")
         with self._open(stream_name) as file:
@@ -210,7 +213,7 @@ class Copier:
 
 
 def _entry_in(line: bytes) -> dict[str, str]:
-    """A power cut can leave a line that is no entry."""
+    """The entry on this line. It is empty for a damaged line, such as a power cut can leave."""
     try:
         entry: dict[str, str] = json.loads(line)
     except ValueError:

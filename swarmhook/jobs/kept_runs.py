@@ -101,7 +101,7 @@ class _UnfinishedRun:
         return not is_all
 
     def _ending(self, container: Container | None) -> Ending | None:
-        """None while it runs."""
+        """How the run ended, or None while it runs."""
         has_rebooted = self.start.boot != job_runs.boot_id()
         has_ended = bool(container and container.started and not container.is_running)
         if container and not has_ended and not has_rebooted:
@@ -126,7 +126,7 @@ class _UnfinishedRun:
         return container.was_signalled or (not self._are_signals_noted(container) and self._has_docker_gone(container))
 
     def _are_signals_noted(self, container: Container) -> bool:
-        """They are not under --hook, nor by a front script that `configure` has yet to renew."""
+        """Whether the front script notes this container's signals. It does not under --hook, or before format 4."""
         script = files.read_if_present(self._root + paths.RUNTIME_FRONT, limits.MIB) or b""
         return container.runtime == RUNTIME_NAME and paths.UNFINISHED_RUNS.encode() in script
 
@@ -149,7 +149,7 @@ class _UnfinishedRun:
         self._finish()
 
     def _copy_through_docker(self) -> None:
-        """A job that release 0.3 started has its node's usual log driver."""
+        """Copies the output by Docker's API, for a job that release 0.3 started with its node's usual log driver."""
         try:
             with client.connect(self._root, local=True) as api:
                 for name in STREAMS:
@@ -246,7 +246,7 @@ class KeptRuns:
         return list(filter(None, endings))
 
     def _remove_expired(self) -> None:
-        """A day later than the job's record, whose time is by another clock."""
+        """Removes old runs, a day later than their jobs' records, whose times are by another clock."""
         in_use = {run.folder for run in self._runs()}
         for stored, folder in self._state_files():
             if time.time() - stored > KEPT_SECONDS + times.DAY and os.path.realpath(folder) not in in_use:
@@ -260,7 +260,7 @@ class KeptRuns:
         return [run for run in self._unfinished.copy().values() if run.failure]
 
     def judge(self, runs: list[_UnfinishedRun], cards: Mapping[str, Card]) -> None:
-        """These runs had failed before the driver was asked about these cards."""
+        """Ends these failed runs, naming a failed card as the cause. `cards` is from after the runs had failed."""
         for run in runs:
             held = [cards[gpu] for gpu in ids.gpus_of(run.start.units) if gpu in cards]
             faults = [f"{card.name} failed: {card.reason}" for card in held if card.state == "failed"]
@@ -277,7 +277,10 @@ class KeptRuns:
             return endings, sorted(run.key for run in runs if not run.state.ending)
 
     def state_of(self, folder: str) -> State | None:
-        """With all that has been printed so far. It needs the lock, which keeps the files as the state has them."""
+        """The run's state, after copying all that has been printed.
+
+        The caller must have the lock, so that the files match it.
+        """
         for run in self._runs():
             if run.folder == os.path.realpath(folder):
                 run.attend()

@@ -57,7 +57,7 @@ class Place:
 class RunEnd:
     time: float
     note: str  # why it ended
-    # The sizes of stdout and stderr on each node where it began. It is None until every node has had its last word.
+    # The sizes of stdout and stderr on each node where it began. It is None until every node has reported the end.
     output_bytes: dict[str, list[int]] | None = None
 
 

@@ -69,7 +69,7 @@ class Rank:
     status: int = 0
     task: Task | None = None
     output_bytes: list[int] | None = None
-    is_last_word: bool = False  # the node will never have more to say
+    is_final: bool = False  # the node will never report more of this run
 
     @property
     def has_begun(self) -> bool:
@@ -85,7 +85,7 @@ def _rank(job: Job, run: Run, node_id: str, tasks: list[Task], cluster: Cluster)
     node, name, key = cluster.nodes.get(node_id), cluster.name_of(node_id), run_key(job.id, run.number)
     task = next((task for task in tasks if task.node_id == node_id), None)
     if node is None:
-        return Rank(node_id, "lost", "its node left the swarm", is_last_word=True)
+        return Rank(node_id, "lost", "its node left the swarm", is_final=True)
     report = cluster.reports[node_id] if cluster.is_heard(node_id) else None
     if report and (ending := next((each for each in report.endings or () if each.run == key), None)):
         return _by_its_ending(ending, node, task)
@@ -96,7 +96,7 @@ def _rank(job: Job, run: Run, node_id: str, tasks: list[Task], cluster: Cluster)
     is_never_placed = run.end and not task and _are_all_withdrawn(tasks, run)
     if not run.started and (is_never_placed or (task and (task.never_started or task.lacks_its_image))):
         # Swarm still tries to pull for a task that has not ended, so that one may yet begin.
-        return Rank(node_id, "unstarted", task=task, is_last_word=not (task and task.is_holding))
+        return Rank(node_id, "unstarted", task=task, is_final=not (task and task.is_holding))
     if task and task.state == "shutdown" and not report:
         # A drain stops the relay too, so this is all that such a node can say.
         return Rank(node_id, "lost", _why_stopped(node, task), task=task)
@@ -104,7 +104,7 @@ def _rank(job: Job, run: Run, node_id: str, tasks: list[Task], cluster: Cluster)
         return Rank(node_id, "away", f"{name} was lost", task=task)
     if report and _would_be_in(report, run, task, cluster.now):
         has_begun = bool(run.started or task)
-        return Rank(node_id, "lost" if has_begun else "unstarted", f"{name} has no record of it", is_last_word=True)
+        return Rank(node_id, "lost" if has_begun else "unstarted", f"{name} has no record of it", is_final=True)
     return Rank(node_id, "running" if task and task.state == "running" else "unknown", task=task)
 
 
@@ -123,7 +123,7 @@ def _would_be_in(report: Report, run: Run, task: Task | None, now: float) -> boo
 
 def _by_its_ending(ending: Ending, node: Node, task: Task | None) -> Rank:
     rank = Rank(node.id, "lost", task=task, output_bytes=ending.output_bytes)
-    rank = replace(rank, is_last_word=ending.output_bytes is not None)
+    rank = replace(rank, is_final=ending.output_bytes is not None)
     if ending.was_evicted:
         return replace(rank, why=f"it was evicted from its card on {node.name}")
     if ending.was_stopped:
@@ -159,7 +159,7 @@ def review(job: Job, cluster: Cluster) -> Record:
 
 
 def _with_late_success(job: Job, run: Run, cluster: Cluster) -> Record | None:
-    """The run before this one was given up, and its node now says that it had finished."""
+    """The record as done, if the run before this one was given up and its node now says that it had finished."""
     if len(job.record.runs) < 2 or run.started or any(rank.has_begun for rank in ranks_of(job, run, cluster)):
         return None
     earlier = job.record.runs[-2]
@@ -281,7 +281,10 @@ def _lost(record: Record, why: str, node_id: str, ranks: list[Rank], now: float)
 
 
 def _settled(record: Record, run: Run, ranks: list[Rank], now: float) -> Record:
-    """A run that the leader has ended may have finished first, or may have begun unseen."""
+    """The record with what the nodes have since said of an ended run.
+
+    It may have finished before it was stopped, or have begun unseen.
+    """
     assert run.end
     is_latest = run == record.last_run
     if is_latest and record.state != "done" and _have_all_succeeded(ranks):
@@ -292,18 +295,18 @@ def _settled(record: Record, run: Run, ranks: list[Rank], now: float) -> Record:
     elif is_latest and not record.end and not record.may_requeue and any(rank.has_begun for rank in ranks):
         record = record.ended("failed", NOT_RUN, f"{run.end.note}, and it has --no-requeue", now)
     run = next(each for each in record.runs if each.number == run.number)
-    if run.end and all(rank.is_last_word for rank in ranks):
+    if run.end and all(rank.is_final for rank in ranks):
         sizes = {rank.node_id: rank.output_bytes or [] for rank in ranks if rank.has_begun}
         record = record.with_run(replace(run, end=replace(run.end, output_bytes=sizes)))
     return record
 
 
 def awaited_nodes(job: Job, cluster: Cluster) -> list[str]:
-    """The ids of the nodes whose word on its last run must come before it starts again, or stops being a service."""
+    """The ids of the nodes that must report on its last run before it starts again, or stops being a service."""
     run = job.record.last_run
     if not run or not run.end or run.is_settled:
         return []
-    open_ranks = [rank for rank in ranks_of(job, run, cluster) if not rank.is_last_word]
+    open_ranks = [rank for rank in ranks_of(job, run, cluster) if not rank.is_final]
     if job.record.end:
         return [rank.node_id for rank in open_ranks if rank.fate != "away"]
     return [rank.node_id for rank in open_ranks if rank.fate not in ("away", "lost") or not job.record.may_requeue]

@@ -51,7 +51,10 @@ def find(api: "docker.APIClient", name: str) -> Job:
 
 
 def _live_job(api: "docker.APIClient", name: str) -> Job | None:
-    """Docker would also take the name for the start of a service's id."""
+    """The job that is a service of exactly this name.
+
+    Docker would also take the name for the start of a service's id.
+    """
     import docker
 
     try:
@@ -92,7 +95,7 @@ def archived(api: "docker.APIClient", live: list[Job]) -> tuple[list[Job], list[
 
 
 def every_job(api: "docker.APIClient") -> list[Job]:
-    """Without their tasks."""
+    """The live jobs and the ended ones, without their tasks."""
     live = jobs_in(state.build([], api.services({"label": JOB_LABEL}), []))[0]  # type: ignore[no-untyped-call]
     return [*live, *archived(api, live)[0]]
 
@@ -137,7 +140,7 @@ def cancel(api: "docker.APIClient", name: str) -> bool:
 
 
 def remove(api: "docker.APIClient", job: Job) -> None:
-    """Its record. The output is its nodes' to remove."""
+    """Removes an ended job's record. Its output is on its nodes, which are told apart from this."""
     if not job.record.end:
         fix = f"first run 'swarmhook job cancel {job.name}'"
         raise SwarmhookError(f"the job {job.name} is {job.record.state}", fix)

@@ -59,7 +59,7 @@ def _secret(api: "docker.APIClient", name: str) -> Json:
 
 
 def _ports_of_the_node(options: Options) -> tuple[str, ...]:
-    """Jobs that want the same one take turns. On the node's own network, a job's ports are the node's."""
+    """The node's ports that the job takes. On the node's own network, those are the ports that it listens on."""
     if options.network != service.HOST_NETWORK:
         return tuple(f"{port['PublishedPort']}/{port['Protocol']}" for port in options.ports if port["PublishedPort"])
     for port in options.ports:
@@ -99,7 +99,10 @@ def _kind_that_offers(device: str, seen: View) -> str:
 
 
 def _with_folders(api: "docker.APIClient", need: Need, options: Options, seen: View) -> Need:
-    """A job must never get another node's folder of the same name."""
+    """The need, limited to the nodes that have this machine's folders.
+
+    A job must never get another folder of the same name.
+    """
     folders = [mount.source for mount in options.mounts if mount.is_here]
     if not folders:
         return need

@@ -27,7 +27,7 @@ _SSH_SECONDS = 5
 
 
 def this_node(api: "docker.APIClient", nodes: list[Node]) -> Node | None:
-    """A laptop may have a node's name, so the name alone does not tell."""
+    """The node that this command runs on, if any. A laptop may have a node's name, so the name alone does not tell."""
     named = [node for node in nodes if node.name == os.uname().nodename]
     connected_to = dig(api.info(), "Swarm", "NodeID") if client.current_address().startswith("unix://") else None
     return next((node for node in named if node.id == connected_to or network.interface_with(node.address)), None)

@@ -103,7 +103,7 @@ class View:
         return why
 
     def _lasting_obstacle(self, need: Need) -> str:
-        """For a job that no end of another job would help."""
+        """Why a job waits that no other job's end would help, or nothing."""
         if never := feasibility.why_never(need, self.capacities):
             return f"it can never start as the cluster is now, because {never}"
         suitable = [each.node.id for each in self.capacities if feasibility.fitting_options(need, each)]
@@ -139,6 +139,6 @@ def of_the_queue(api: "docker.APIClient") -> View:
 
 
 def of_the_nodes(api: "docker.APIClient") -> View:
-    """Without the jobs, so that a submission takes no longer behind a long queue."""
+    """A view without the jobs, so that a submission takes no longer behind a long queue."""
     swarm = state.fetch_own(api)
     return View(swarm, relay.read(api, swarm), [], [])

@@ -109,7 +109,7 @@ class Allocator:
         return None
 
     def _grants_for(self, demand: Demand) -> Iterator[Grant]:
-        """The best comes first."""
+        """The grants that could meet the demand, the best first."""
         if demand.slot_mib:
             yield from self._tightest_fits(demand)
             return
@@ -150,7 +150,7 @@ class Allocator:
         return [ids.unit_of(gpu, slot) for gpu, slots in self.room_by_card(demand).items() for slot in slots]
 
     def free_units(self, demand: Demand) -> list[str]:
-        """In the pool's order."""
+        """The pool's units that could be given out now, in the pool's order."""
         free = []
         for gpu, slots in demand.pool["slots"].items():
             if gpu not in self._ready:
@@ -206,7 +206,10 @@ class Allocator:
         return room
 
     def _tightest_fits(self, demand: Demand) -> Iterator[Grant]:
-        """A share of memory lies on one card, whatever swarm named. The fullest keeps room for a large request."""
+        """The grants of slots of a size.
+
+        They lie on one card whatever swarm named, and the fullest card is first, which keeps room for a large request.
+        """
         room = self.room_by_card(demand)
         for gpu in sorted(room, key=lambda gpu: len(room[gpu])):
             if len(room[gpu]) >= demand.number:
@@ -215,7 +218,7 @@ class Allocator:
 
 
 def _can_go_together(units: list[str]) -> bool:
-    """Not a GPU beside one of its own slots, which only a slot named by hand can bring about."""
+    """Whether one container may have all these units. It may not have a GPU and one of that GPU's own slots."""
     whole = {unit for unit in units if not ids.is_slot(unit)}
     return not any(ids.is_slot(unit) and ids.gpu_of(unit) in whole for unit in units)
 
@@ -239,7 +242,7 @@ class Holdings:
             self._sharers.setdefault(gpu, []).append(lease["container"])
 
     def add(self, units: list[str], container: str, memory_mib: int = 0) -> None:
-        """Slots with a size all lie on one card."""
+        """Records a lease. Its slots, if they have a size, all lie on one card."""
         for unit in units:
             gpu, slot = ids.parse_unit(unit)
             self._holders.setdefault(gpu, {})[slot] = container

@@ -18,7 +18,11 @@ _VARIABLE = re.compile(rf"({ids.VARIABLE_PREFIX}[\w.-]+)=")
 
 
 def from_the_files(root: str, snapshot: Snapshot) -> None:
-    """`configure` copied both into the front script. A line that is still legible in config.toml is newer."""
+    """What can still be learnt.
+
+    `configure` copied the variables and the policy into the front script, and a line that can still be read in
+    config.toml is newer than that.
+    """
     fronts = _text(root + paths.RUNTIME_FRONT) + _text(root + paths.HOOK_FRONT)
     snapshot["gpu_variables"] = list(dict.fromkeys([*snapshot["gpu_variables"], *_VARIABLE.findall(fronts)]))
     if line := _UNRESERVED_LINE.search(_text(root + paths.CONFIG)) or _UNRESERVED_LINE.search(fronts):

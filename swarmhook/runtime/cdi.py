@@ -139,7 +139,7 @@ class Edits:
         spec["mounts"] = sorted(mounts, key=_depth)
 
     def _apply_hooks(self, spec: Json) -> None:
-        """`docker run --gpus` may have added the same hooks already."""
+        """Adds the hooks, except those that `docker run --gpus` has added already."""
         before = {stage: list(hooks) for stage, hooks in view(spec, "hooks").items() if isinstance(hooks, list)}
         for hook in self._hooks:
             stage = hook["hookName"]

@@ -104,7 +104,10 @@ class Creation:
         return decision, facts
 
     def _newer_snapshot(self) -> Snapshot:
-        """A new MIG layout, a swapped card or one that has recovered need not change any file that is watched."""
+        """A snapshot that was made just now.
+
+        A new MIG layout, a swapped card or one that has recovered changes no file that is watched.
+        """
         return snapshot.load(self._root, newer_than=time.time() - _FRESH_SECONDS)
 
     def _log(self, event: Event, message: str) -> None:

@@ -52,7 +52,10 @@ def decide(container: Container, snapshot: Snapshot, book: LeaseBook) -> Decisio
 
 
 def _left_over_in_the_image(variables: list[str], container: Container, snapshot: Snapshot) -> list[str]:
-    """Asking Docker takes time, so it is done only where the answer can change what the container gets."""
+    """The GPU variables that came with the image.
+
+    Asking Docker takes time, so it is done only where the answer can change what the container gets.
+    """
     if snapshot["settings_error"]:
         return []
     foreign = [name for name in variables if requests.is_of_another_node(name, container.env[name], snapshot)]
@@ -88,7 +91,7 @@ def _with_reservation(container: Container, demands: list[Demand], snapshot: Sna
 
             shortages = Shortages(cards, holdings, container.describe)
             refusal = shortages.refusal(demands)
-            refusal.is_worth_a_wait = shortages.is_news_to_swarm(demands, container.is_task)
+            refusal.is_worth_a_wait = shortages.is_unknown_to_swarm(demands, container.is_task)
             raise refusal
         of_gpus = [grant for grant in grants if grant.demand in for_gpus]
         decision = _deliver(container, of_gpus, snapshot) if of_gpus else _deliver_no_gpu(container, snapshot)
@@ -145,7 +148,10 @@ def _deliver(container: Container, grants: list[Grant], snapshot: Snapshot) -> D
 
 
 def _variables(container: Container, grants: list[Grant], snapshot: Snapshot, decision: Decision) -> dict[str, str]:
-    """NVIDIA's own `swarm-resource` beats NVIDIA_VISIBLE_DEVICES, so both must say the same."""
+    """The variables to set.
+
+    NVIDIA's own `swarm-resource` beats NVIDIA_VISIBLE_DEVICES, so both must name the same GPUs.
+    """
     units_by_variable: dict[str, list[str]] = {}
     for grant in grants:
         units_by_variable.setdefault(grant.demand.variable, []).extend(grant.units)
@@ -170,7 +176,7 @@ def _explain_choices(
         if grant.why:
             names = [snapshot["cards"][gpu]["index"] or gpu for gpu in ids.gpus_of(grant.units)]
             decision.choices.append(f"GPU {listed(names, 16)} for {grant.demand.variable}: {grant.why}")
-        # Slots with a size are always placed by the node, so for them another card is no news.
+        # Slots with a size are always placed by the node, so a change of card is not logged for them.
         if grant.replaced and not grant.demand.slot_mib:
             from .refusals import Shortages
 

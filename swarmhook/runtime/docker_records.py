@@ -19,7 +19,10 @@ _MOUNTED_FILES = ("hosts", "hostname", "resolv.conf")
 
 
 def data_root_of(spec: Json) -> str:
-    """Docker mounts /etc/hosts and its like from a container's folder, which shows where all its files are."""
+    """Docker's data root.
+
+    It is found from the mounts of /etc/hosts and its like, which lie in the container's own folder there.
+    """
     for mount in spec.get("mounts") or ():
         folder, name = os.path.split(str(mount.get("source")))
         if name in _MOUNTED_FILES and os.path.dirname(folder).endswith("/containers"):

@@ -99,7 +99,7 @@ def _expressions(env: dict[str, str]) -> dict[str, str]:
 
 
 def holds(expression: str, facts: dict[str, str]) -> bool:
-    """Space is OR, and comma is AND. A fact that the node does not know passes."""
+    """Whether the node meets the requirement. A space is OR, a comma is AND, and a fact that is unknown passes."""
     alternatives = expression.split()
     if not alternatives:
         return True

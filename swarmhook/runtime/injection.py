@@ -94,6 +94,6 @@ def inject(container: Container, gpus: list[str], snapshot: Snapshot) -> Decisio
 
 
 def lacks_uvm(snapshot: Snapshot) -> bool:
-    """Jetsons and WSL2 do without it."""
+    """Whether /dev/nvidia-uvm is needed and missing. Jetsons and WSL2 do not need it."""
     present = snapshot["cdi"]["control_nodes"]
     return cdi.CONTROL in present and cdi.UVM not in present and not snapshot["is_jetson"]

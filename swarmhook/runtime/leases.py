@@ -56,7 +56,7 @@ class LeaseBook:
         return _NoLock() if self._read_only else files.Lock(self._folder + ".lock", _LOCK_SECONDS)
 
     def live(self, *, sweep: bool = False) -> list[Lease]:
-        """Sweeping deletes every other file, and needs the lock."""
+        """The leases of the containers that still exist. With `sweep`, which needs the lock, it deletes the others."""
         leases = []
         for name in files.names_in(self._folder):
             path = f"{self._folder}/{name}"
@@ -73,14 +73,14 @@ class LeaseBook:
         return leases
 
     def ended(self) -> list[Lease]:
-        """Their files stay until the next GPU container starts."""
+        """The leases whose containers have ended. Their files stay until the next GPU container starts."""
         filed = (
             read_lease(f"{self._folder}/{name}") for name in files.names_in(self._folder) if name.endswith(".json")
         )
         return [lease for lease in filed if lease and not is_alive(lease)]
 
     def holdings_of_others(self, container: Container, snapshot: Snapshot) -> Holdings:
-        """Needs the lock."""
+        """What all other containers hold. The caller must have the lock."""
         leases = [lease for lease in self.live(sweep=not self._read_only) if lease["bundle"] != container.bundle]
         return Holdings([*leases, *self._recovered(container, leases, snapshot)])
 
@@ -113,7 +113,10 @@ class LeaseBook:
         return found
 
     def _noted_without_gpus(self, rules: object) -> set[str]:
-        """The note is void once the rules for who counts as a holder have changed."""
+        """The containers that were found to have no GPU.
+
+        The note is ignored once the rules for who is a holder have changed.
+        """
         try:
             with open(self._folder + ".without-gpus", "rb") as file:
                 noted_rules, names = fastjson.loads(file.read(limits.STATE_FILE))
@@ -125,12 +128,12 @@ class LeaseBook:
         files.replace(self._folder + ".without-gpus", fastjson.dumps([rules, names]))
 
     def share(self, bundle: str, container: str, gpus: list[str], pid: int = 0) -> None:
-        """Needs the lock."""
+        """Leases open cards, which others may share. The caller must have the lock."""
         if not self._read_only:
             self._write(_ending_with(pid, new_open_lease(bundle, container, gpus)))
 
     def take(self, bundle: str, container: str, units: list[str], pid: int = 0, memory_mib: int = 0) -> None:
-        """Needs the lock."""
+        """Leases the units. The caller must have the lock."""
         if not self._read_only:
             self._write(_ending_with(pid, new_lease(bundle, container, units, memory_mib)))
 
@@ -174,7 +177,7 @@ def new_open_lease(bundle: str, container: str, gpus: list[str]) -> Lease:
 
 
 def _ending_with(pid: int, lease: Lease) -> Lease:
-    """With a pid the lease ends with that process too, for engines that keep bundles."""
+    """The lease, made to end with this process too. Some engines keep a bundle after its container has ended."""
     started = _start_time(pid) if pid else None
     if started is not None:
         lease["process"] = [pid, started]
@@ -182,7 +185,7 @@ def _ending_with(pid: int, lease: Lease) -> Lease:
 
 
 def key_of(lease: Lease) -> str:
-    """A container that is started again has another."""
+    """What tells this lease from any other. A container that is started again gets a new key."""
     return f"{lease['container']}:{lease['inode']}:{lease['since']}"
 
 
@@ -229,7 +232,7 @@ def is_alive(lease: Lease) -> bool:
 
 
 def _start_time(pid: int) -> int | None:
-    """The 22nd field of its stat, counted past its name, which can hold spaces."""
+    """When the process started. That is the 22nd field of its stat, counted past its name, which can hold spaces."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             return int(file.read().rpartition(b")")[2].split()[19])

@@ -76,7 +76,10 @@ def flags_of(container_id: str, document: Json) -> Json:
 
 
 def only_watches(document: Json, record: Json, flags: Json) -> bool:
-    """From Docker 29.2 the capabilities of --gpus do not reach the spec, so they are taken from its `flags`."""
+    """Whether it asks only to watch the GPUs.
+
+    From Docker 29.2 the capabilities of --gpus do not reach the spec, so they are taken from its `flags`.
+    """
     requests = [request for request in flags.get("DeviceRequests") or () if _is_for_nvidia(request)]
     capabilities = {name for request in requests for name in _capabilities_in(request)} - {"gpu", "nvidia"}
     return toolkit.only_watches(spec.environment(document), docker_records.image_in(record), capabilities)
@@ -87,13 +90,16 @@ def _with_minors(minors: list[int], devices: Devices) -> list[str]:
 
 
 def _is_for_nvidia(request: Json) -> bool:
-    """Docker 29.2 added the drivers nvidia.cdi and nvidia.runtime-hook."""
+    """Whether the request is for NVIDIA's cards. Docker 29.2 added the drivers nvidia.cdi and nvidia.runtime-hook."""
     driver = str(request.get("Driver") or "nvidia")
     return driver.partition(".")[0] == "nvidia" or (driver == "cdi" and bool(_names_in(request)))
 
 
 def _names_in(request: Json) -> list[str]:
-    """Compose can put several ids into one entry, and a CDI name has its vendor and kind in front."""
+    """The cards that a request names.
+
+    Compose can put several into one entry, and a CDI name has its vendor and kind in front.
+    """
     entries = ids.split_list(",".join(request.get("DeviceIDs") or ()))
     return [entry.rpartition("=")[2] for entry in entries if "/" not in entry or "nvidia.com/gpu=" in entry]
 
@@ -119,7 +125,7 @@ def held_by(container_id: str, document: Json, devices: Devices, policy: str) ->
 
 
 def usable(devices: Devices) -> list[str]:
-    """A card in MIG mode works only through its slices."""
+    """The cards and slices that can do work. A card in MIG mode works only through its slices."""
     partitioned = {device["parent"] for device in devices.values()}
     return [uuid for uuid, device in devices.items() if uuid not in partitioned and device["state"] != "partitioned"]
 

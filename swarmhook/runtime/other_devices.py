@@ -51,7 +51,7 @@ def is_node(path: str) -> bool:
 
 
 def deliver(container: Container, grants: list[Grant], snapshot: Snapshot) -> None:
-    """Links and folders are read now, and not when the snapshot was made."""
+    """Adds the devices to the spec. Links and folders are read now, and not when the snapshot was made."""
     if container.is_hook:
         raise SwarmhookError(
             "a hook runs too late to add a device", "run 'sudo swarmhook configure --no-hook --restart'"

@@ -34,7 +34,10 @@ class NodeFacts:
 
 
 def bundle_folders(root: str) -> list[str]:
-    """Those that exist. Under userns-remap a folder's name has the remapped ids after it."""
+    """The folders in which containerd keeps Docker's bundles.
+
+    Under userns-remap, the name has the remapped ids after it.
+    """
     found = []
     for parent, usual in (os.path.split(root + folder) for folder in DOCKER_BUNDLES):
         found += [f"{parent}/{name}" for name in files.names_in(parent) if name.startswith(usual)]
@@ -94,7 +97,7 @@ def _of_a_reservation(bundle: str, document: Json, holdings: Holdings, node: Nod
 
 
 def _units_behind(value: str, pool: Pool, document: Json, holdings: Holdings, node: NodeFacts) -> list[str]:
-    """For a container that swarmhook did not start, going by its variable."""
+    """The units of a container that swarmhook did not start, going by its variable."""
     count = ids.whole_number(value.strip())
     if count is not None:
         return _cards_behind_a_count(count, pool, document, holdings, node)
@@ -108,7 +111,10 @@ def _units_behind(value: str, pool: Pool, document: Json, holdings: Holdings, no
 
 
 def _cards_behind_a_count(count: int, pool: Pool, document: Json, holdings: Holdings, node: NodeFacts) -> list[str]:
-    """NVIDIA's runtime took the count for an index, or gave it every GPU. Those that it has come first."""
+    """The cards to lease for a count that NVIDIA's runtime served.
+
+    It took the count for an index, or gave every GPU, so the cards that the container has come first.
+    """
     minors = device_nodes.card_minors_in(document)
     cards = [gpu for gpu in pool["slots"] if gpu in node.devices and not holdings.load(gpu)]
     if minors:

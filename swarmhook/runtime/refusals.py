@@ -64,7 +64,7 @@ class Shortages:
             return UnknownGpuError(message, f"run this elsewhere, or {fix}")
         return UnknownGpuError(message, "ask for less, or see this node's kinds with 'swarmhook status'")
 
-    def is_news_to_swarm(self, demands: list[Demand], is_task: Callable[[str], bool]) -> bool:
+    def is_unknown_to_swarm(self, demands: list[Demand], is_task: Callable[[str], bool]) -> bool:
         """Whether swarm counts a card here that is missing, out of service or held without swarm's booking."""
         if any(demand.pool["missing"] for demand in demands):
             return True
@@ -73,7 +73,10 @@ class Shortages:
         return any(map(self._is_out, gpus)) or any(map(self._holdings.sharers, gpus)) or not all(map(is_task, holders))
 
     def _of_its_kind(self, demand: Demand) -> list[str]:
-        """An excluded card has left daemon.json, but swarm counts it until Docker restarts. Its model gives it away."""
+        """The cards that swarm counts under this kind.
+
+        An excluded card has left daemon.json but is counted until Docker restarts, so it is found by its model.
+        """
         pool = demand.pool["slots"]
         models = {self._devices[gpu]["model"] for gpu in pool}
         excluded = [gpu for gpu, device in self._devices.items() if device["state"] == "excluded"]

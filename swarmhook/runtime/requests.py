@@ -24,7 +24,7 @@ class Request:
 
 
 def gpu_variables_in(env: dict[str, str], snapshot: Snapshot) -> list[str]:
-    """Those that ask for an NVIDIA GPU: first the listed ones, in their order, then any that should have been."""
+    """The variables that ask for an NVIDIA GPU: first the listed ones in their order, then any that are not listed."""
     listed = snapshot["gpu_variables"]
     found = [variable for variable in listed if variable in env and not _is_for_amd(env[variable])]
     for variable, value in env.items():
@@ -89,7 +89,7 @@ def _unlisted(variable: str, value: str, snapshot: Snapshot) -> SwarmhookError:
 
 
 def _unit(variable: str, item: str, snapshot: Snapshot) -> str:
-    """With its full UUID. A card that has left the node keeps its name, and the allocator finds it a replacement."""
+    """The unit with its full UUID. A card that has left the node keeps its name, and the allocator replaces it."""
     name, slot = ids.parse_unit(item)
     if name in snapshot["cards"] and ids.is_gpu(name):
         return ids.unit_of(name, slot)

@@ -99,11 +99,11 @@ def load(root: str, newer_than: float = 0) -> Snapshot:
     if snapshot:
         return snapshot
     try:
-        # Those who wait here use the first one's work.
+        # Starts that waited for the lock use the snapshot that the first one built.
         with files.Lock(root + paths.SNAPSHOT + ".lock", _BUILD_SECONDS + 1):
             return current(root, newer_than) or _rebuild(root)
     except files.LockBusy as error:
-        # Another builder would only make the slow one slower.
+        # A second builder would only slow down the one that is running.
         return current(root) or _unknown(root, error)
     except SwarmhookError:
         return _rebuild(root)
@@ -118,7 +118,7 @@ def store(root: str, snapshot: Snapshot) -> None:
 
 
 def note_that_the_driver_was_asked(root: str) -> None:
-    """The monitor keeps the snapshot current, so no start need have the driver asked."""
+    """The monitor calls this after each answer, so that no start asks the driver again."""
     files.replace(root + _ASKED, b"")
 
 
@@ -144,7 +144,10 @@ def refresh_if_old(root: str, snapshot: Snapshot) -> None:
 
 
 def after_waiting_for_the_driver(root: str, snapshot: Snapshot) -> Snapshot:
-    """For a start that cannot do without a silent driver. Afterwards the driver is known to be slow, or hung."""
+    """A snapshot for a start that needs a driver which has not answered yet.
+
+    Afterwards the driver is known to be slow, or hung.
+    """
     from swarmhook.base import processes
 
     try:
@@ -155,12 +158,15 @@ def after_waiting_for_the_driver(root: str, snapshot: Snapshot) -> Snapshot:
 
 
 def _age(moment: float) -> float:
-    """The clock can be set back."""
+    """The time since that moment. It is never negative, though the clock can be set back."""
     return abs(time.time() - moment)
 
 
 def _header(body: bytes) -> bytes:
-    """With a checksum that needs no module: loading binascii takes longer than checking the whole snapshot."""
+    """The first line, with a simple checksum.
+
+    Loading binascii for a real one takes longer than checking the whole snapshot.
+    """
     checksum = int.from_bytes(body, "big") % _CHECKSUM_PRIME
     return f"swarmhook snapshot {FORMAT} {__version__} {checksum}".encode()
 

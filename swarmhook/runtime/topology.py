@@ -40,7 +40,7 @@ def _total(scores: Scores, members: tuple[int, ...]) -> int:
 
 
 def _harm(scores: Scores, members: tuple[int, ...]) -> tuple[int, int]:
-    """The links to cards that stay free, which no later task can use: each member's strongest, and then all."""
+    """The scores of the links that the set would cut off from later tasks: each member's strongest, and then all."""
     left = [place for place in range(len(scores)) if place not in members]
     cut = [[scores[member][place] for place in left] for member in members]
     return sum(max(row, default=0) for row in cut), sum(map(sum, cut))

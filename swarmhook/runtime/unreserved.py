@@ -117,7 +117,9 @@ def _on_open_cards(
 def _deliver(
     container: Container, request: Request, gpus: list[str], snapshot: Snapshot, *, is_ours_to_choose: bool
 ) -> Decision:
-    """By the way that Docker has prepared, so that capabilities and extra devices work as they always have."""
+    """Gives the cards by the way that Docker has prepared, so that capabilities and extra devices work as they always
+    have.
+    """
     spec, settings = container.spec, snapshot["settings"]
     if request.made_by == "hook":
         if is_ours_to_choose:
@@ -131,14 +133,20 @@ def _deliver(
 
 
 def _was_given_gpus(container: Container, snapshot: Snapshot) -> bool:
-    """From Docker 29.2, --gpus arrives as device nodes. A privileged container has every node, and did not ask."""
+    """Whether --gpus arrived as device nodes, as it does from Docker 29.2.
+
+    A privileged container has every node without asking.
+    """
     if container.is_hook or device_nodes.may_open_any_device(container.spec):
         return False
     return bool(device_nodes.gpu_nodes_in(container.spec, snapshot["cdi"]))
 
 
 def _without_gpus(container: Container, snapshot: Snapshot, reason: str) -> Decision:
-    """NVIDIA's runtime also serves other vendors' CDI annotations."""
+    """The decision for a container that gets no GPU.
+
+    It may still need NVIDIA's runtime, which serves other vendors' CDI annotations too.
+    """
     can_hand_over = not container.is_hook and not snapshot["settings_error"]
     others = toolkit.other_vendors_devices(container.spec, snapshot["settings"])
     if others and can_hand_over and programs.find(programs.NVIDIA_RUNTIME):
@@ -147,7 +155,10 @@ def _without_gpus(container: Container, snapshot: Snapshot, reason: str) -> Deci
 
 
 def _denied(container: Container, snapshot: Snapshot, reason: str, fix: str, *, tells: bool) -> Decision:
-    """Only a container that `tells` hears of it, since a pipeline may depend on the streams of any other."""
+    """Denies the GPUs, and logs it.
+
+    The container's own stderr gets a line only with `tells`, since a pipeline may depend on the streams of any other.
+    """
     toolkit.allow_only(container.spec, "void", snapshot["settings"])
     decision = _without_gpus(container, snapshot, reason)
     decision.edited = True
@@ -167,7 +178,7 @@ def _with_broken_settings(container: Container, snapshot: Snapshot) -> Decision:
 
 
 def _monitor_through_cdi(container: Container, snapshot: Snapshot) -> Decision:
-    """On a node without NVIDIA's runtime."""
+    """Gives a monitoring container its GPUs on a node without NVIDIA's runtime."""
     gpus = _named_gpus(container.env.get(toolkit.VISIBLE_DEVICES, "all"), snapshot)
     injector = injection.choose_injector(gpus, snapshot)
     if injector.edits:

@@ -71,7 +71,7 @@ def _nvidias_runtime() -> str:
 
 
 def _logged(call: RuncCall, refusal: str) -> str:
-    """containerd shows the last error in runc's log, and never stderr."""
+    """Writes the error into runc's log, since containerd shows that and never stderr."""
     message = f"swarmhook: {refusal}"
     if call.log:
         record = {"level": "error", "msg": message, "time": events.timestamp()}

@@ -165,7 +165,7 @@ def _why_missing(node: Node, tasks: list[Task]) -> Problem:
 
 
 def abandoned(swarm: Swarm) -> list[Service]:
-    """Those whose sender was killed before it could remove them."""
+    """The couriers whose command was killed before it could remove them."""
     couriers = services.with_role(swarm, "courier")
     return [service for service in couriers if time.time() - _sent(service) > _ABANDONED_SECONDS]
 

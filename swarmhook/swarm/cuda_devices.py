@@ -13,7 +13,10 @@ def numbering(cards: int) -> str:
 
 
 def mistake(value: str, cards: int, written: str | None = None) -> Problem | None:
-    """CUDA reads the list up to the first entry that names none of the task's GPUs."""
+    """What is wrong with the value, if anything.
+
+    CUDA ignores all from the first entry that names no GPU of the task.
+    """
     entries = ids.split_list(value)
     numbers = [ids.whole_number(entry) for entry in entries]
     exists = [number is not None and number < cards for number in numbers]

@@ -36,7 +36,7 @@ class Terms:
 
 
 def holders_of(report: Report, card: Card) -> list[Holder]:
-    """A slice is also held by whoever holds its card."""
+    """The containers on the card. The holders of a whole card count as holders of its slices too."""
     family = [each for each in report.cards if each.uuid in (card.uuid, card.parent) or each.parent == card.uuid]
     holders = {holder.container: holder for each in family for holder in each.holders}
     return sorted(holders.values(), key=lambda holder: holder.short_name)
@@ -61,12 +61,15 @@ def replacements_fit(report: Report, leaving: list[Holder]) -> bool:
 
 
 def seconds_until_counted(cordoned_since: int) -> int:
-    """A worker cannot see a placeholder that waits for a unit, so it can only allow the time for one."""
+    """How long swarm may take to learn of a cordon.
+
+    A worker cannot see the placeholder, so it can only wait that long.
+    """
     return min(max(cordoned_since + NEWS_SECONDS - int(time.time()), 0), NEWS_SECONDS)
 
 
 def terms_for(root: str, holder: Holder, timeout: int | None) -> Terms:
-    """Nobody is killed before its grace period ends. Only a manager knows that of a task."""
+    """How to stop this holder. It always gets its grace period, which for a task only a manager can look up."""
     if not holder.task:
         warning = f"Swarm did not start {holder.short_name}, so it will not be started again."
         return Terms(None if timeout is None else _at_least(_own_grace(root, holder), timeout), warning)
@@ -101,7 +104,7 @@ def _own_grace(root: str, holder: Holder) -> int:
 
 
 def _task_from_a_manager(root: str, task_id: str) -> Json | None:
-    """From this node's Docker, or from the one that DOCKER_HOST names."""
+    """Swarm's record of the task, from this node's Docker or from the one that DOCKER_HOST names."""
     with suppress(SwarmhookError), client.connect(root) as api:
         if client.is_manager(api.info()):
             task: Json = api.inspect_task(task_id)  # type: ignore[no-untyped-call]

@@ -108,7 +108,7 @@ def explain(swarm: Swarm, service: Service, reports: dict[str, Report], unheard:
             found = cause("running", f"runs {counted(len(here), 'task')}")
         else:
             found = next(obstacles.on(node), cause("available", "could take a task"))
-        # A failed task's replacement takes up its room, which must not hide the failure. One that has no card to go
+        # A failed task's replacement books its units, and that must not hide the failure. One that has no card to go
         # to is another matter: then the card's state is the cause, as after an eviction.
         awaits_a_card = failure and found.reason == "withheld" and any(task.place == failure.place for task in waiting)
         if failure and found.reason in ("available", *LACK_OF_ROOM) and not awaits_a_card:
@@ -178,7 +178,7 @@ def _has_lost_count(node: Node, service: Service, waiting: list[Task]) -> bool:
 
 
 def _failed_gpu(node: Node, running: list[Task], report: Report | None) -> Cause | None:
-    """To swarm, a task on a failed card is running like any other."""
+    """The cause for a task that runs on a failed card, which swarm shows as running like any other."""
     if report is None:
         return None
     names = {task.id: task.name for task in running}

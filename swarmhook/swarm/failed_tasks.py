@@ -112,7 +112,7 @@ def overbooking_cause(swarm: Swarm, node: Node, task: Task) -> Cause | None:
     if is_named and at_the_same_time:
         rival = at_the_same_time[0]
         return _double_booked(node, task, "a placeholder" if rival.role else rival.name)
-    # The rival's record has gone with its service, so only the circumstances are left.
+    # The other task's record was removed with its service, so the cause is inferred from the node and the managers.
     if is_named and not counts_jobs:
         return _double_booked(node, task, "another task, most likely")
     if counts_jobs and not overbooking.managers_before(swarm, releases.COUNTS_WORK_FROM):
@@ -124,7 +124,7 @@ def overbooking_cause(swarm: Swarm, node: Node, task: Task) -> Cause | None:
 
 
 def _has_node_changed(node: Node, task: Task) -> bool:
-    """Then swarm was right to reject the task."""
+    """Whether the node no longer suits the task, in which case swarm was right to reject it."""
     if not constraints.allow(task.service.constraints, node):
         return True
     for kind, values in task.assigned.items():
@@ -137,7 +137,7 @@ def _has_node_changed(node: Node, task: Task) -> bool:
 
 
 def _had_finished(task: Task) -> bool:
-    """A rejection leaves the last word on the container as it was, and one that has exited has no process."""
+    """Whether a job's task had exited before swarm rejected it. Its record then has a container and no pid."""
     return task.service.is_job and bool(task.container) and not dig(task.raw, "Status", "ContainerStatus", "PID")
 
 

@@ -31,7 +31,7 @@ class Image:
 
 
 def of(relay: Service | None) -> Image:
-    """The relay's own specification is where the swarm remembers it."""
+    """The image that the relay has now. Its specification is the only place where the choice is stored."""
     if relay is None:
         return Image(DEFAULT, DEFAULT)
     return Image(
@@ -40,7 +40,7 @@ def of(relay: Service | None) -> Image:
 
 
 def best(api: "docker.APIClient", present: Image, tasks: list[Task]) -> Image:
-    """`tasks` are the relay's."""
+    """The reference to use from now on, judged by which ones the relay's `tasks` could get."""
     unusable = present.unusable
     if present.reference != present.name:
         if not any(task.lacks_its_image and task.image == present.reference for task in tasks):

@@ -28,7 +28,7 @@ class Clash:
 
 
 def managers_before(swarm: Swarm, release: str) -> list[Node]:
-    """Any manager may be the next to lead."""
+    """The managers whose Docker is older than this. Each counts, since any may be the next to lead."""
     return [node for node in swarm.nodes if node.is_manager and is_before(node.engine_version, release)]
 
 
@@ -127,7 +127,10 @@ def find(swarm: Swarm) -> list[Danger]:
 
 
 def forgotten(swarm: Swarm, service: Service, waiting: list[Task]) -> Danger | None:
-    """Swarm never again tries to place a task that was waiting when its service was labelled or scaled."""
+    """The danger that waiting tasks never start.
+
+    Swarm stops trying to place them once their service is labelled or scaled.
+    """
     lost = [task for task in waiting if task.error and task.created < service.changed]
     if not lost or service.replicas is None or not service.wants:
         return None
@@ -147,7 +150,7 @@ def forgotten(swarm: Swarm, service: Service, waiting: list[Task]) -> Danger | N
 
 
 def miscount(node: Node, report: Report | None) -> Problem | None:
-    """Swarm's total sinks with each task, once a count has been lowered under tasks."""
+    """Says so if swarm has fewer units than the node advertises. That follows when a count is lowered under tasks."""
     supplies = (report.supplies or []) if report else []
     wrong = [each for each in supplies if node.is_counted(each.kind) and node.total(each.kind) < (each.count or 0)]
     if not wrong:
@@ -171,7 +174,7 @@ def _is_double_booking(node: Node, clash: Clash) -> bool:
 
 
 def _is_of_a_finished_job(node: Node, clash: Clash) -> bool:
-    """A finished task and a running one, whichever of the two swarm would reject."""
+    """Whether the clash is between a finished task and a running one, whichever of the two would be rejected."""
     if clash.task.has_ended:
         return any(_runs_on_gpu(node, task) for task in clash.rivals)
     return _runs_on_gpu(node, clash.task) and any(task.has_ended for task in clash.rivals)

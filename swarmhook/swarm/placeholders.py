@@ -35,7 +35,7 @@ class Placeholder:
 
 @dataclass
 class Plan:
-    """Create before removing: then no unit is free in between, for a waiting task to take."""
+    """The placeholders to create and to remove. Create first, so that no waiting task takes a unit in between."""
 
     create: list[Placeholder] = field(default_factory=list)
     remove: list[Placeholder] = field(default_factory=list)
@@ -85,7 +85,7 @@ def plan(swarm: Swarm, reports: dict[str, Report], image: str, *, passed_over: C
 
 
 def _endangering(node: Node, *, with_finished: bool) -> set[str]:
-    """The names of placeholders without which swarm would not reject a user's task at the next node update."""
+    """The names of the placeholders that would make swarm reject a user's task at the next node update."""
     holding = [task for task in node.own_tasks if task.role == "placeholder" and task.is_holding]
     if not holding:
         return set()
@@ -183,7 +183,10 @@ class _Planner:
         self.plan.remove += [placeholder for placeholder in present if placeholder not in kept]
 
     def _could_endanger(self, node: Node, kind: str, kept: list[Placeholder], size: int) -> bool:
-        """Where finished jobs are counted against a number, one more booking can push a running task over it."""
+        """Whether one more placeholder could make swarm reject a running task.
+
+        Managers that count finished jobs as holders would then find the node overbooked.
+        """
         if not (size and self._with_finished):
             return False
         booking = [{"DiscreteResourceSpec": {"Kind": kind, "Value": size}}]
@@ -208,7 +211,10 @@ class _Planner:
 
 
 def _need(node: Node, supply: Supply) -> _Need:
-    """A report is some seconds old, so a claim counts only while swarm still has its task on the node."""
+    """How many units to withhold.
+
+    A report is some seconds old, so a holder in it counts only while swarm still has its task on the node.
+    """
     booked = {task.id: amount(task.assigned.get(supply.kind, [])) for task in node.tasks if task.is_holding}
     leased_without_booking = 0
     booked_out_of_service = 0
@@ -226,7 +232,10 @@ def _need(node: Node, supply: Supply) -> _Need:
 
 
 def _sizes(node: Node, kind: str, missing: int, room: int) -> list[int]:
-    """One placeholder takes all that is free now. The rest wait, each small enough for whatever a task may free."""
+    """The sizes of the placeholders to have.
+
+    One takes all that is free now, and the others are small enough to take whatever a task frees.
+    """
     at_once = min(missing, room)
     sizes = [at_once] if at_once else []
     later = missing - at_once

@@ -108,7 +108,10 @@ class Obstacles:
         self._fix_for_unknown_kind = cache(self._find_fix_for_unknown_kind)
 
     def on(self, node: Node) -> Iterator[Cause]:
-        """First come those that would remain if a GPU were free, since freeing one would then be in vain."""
+        """Every obstacle on the node.
+
+        A lack of free units comes last, since freeing one helps only if there is no other.
+        """
         yield from self.besides_free_units(node)
         for kind, number in self._service.wants.items():
             if node.free(kind) < number:

@@ -88,12 +88,18 @@ def specification(image: Image, constraints: list[str]) -> Json:
 
 
 def _is_left_out(node: Node) -> bool:
-    """A worker that advertises nothing seldom has the folder, and swarm would try to mount it there for ever."""
+    """Whether the relay keeps off the node.
+
+    A worker that advertises nothing seldom has the report folder, and swarm would try to mount it there for ever.
+    """
     return not (node.resources or node.is_manager or any(task.is_running for task in tasks_on(node)))
 
 
 def constraints_for(swarm: Swarm) -> list[str]:
-    """Changing these restarts no task of the relay, and updates no node."""
+    """The relay's constraints.
+
+    They are used to leave nodes out, since a change restarts no task and updates no node.
+    """
     return sorted(_exclusion(node) for node in swarm.nodes if _is_left_out(node))
 
 
@@ -155,7 +161,7 @@ def _has_tried_to_start(node: Node, image: str) -> bool:
 
 
 def tasks_on(node: Node) -> list[Task]:
-    """The newest first."""
+    """The relay's tasks on the node, the newest first."""
     tasks = [task for task in node.own_tasks if task.service.name == NAME]
     return sorted(tasks, key=lambda task: task.created, reverse=True)
 
@@ -209,7 +215,7 @@ class Followers:
         return list(self._latest.copy().values())
 
     def stop(self) -> None:
-        """Each thread ends at its next line."""
+        """Stops following. Each thread ends when its relay next prints a line."""
         self._threads, self._latest = {}, {}
 
     def _follow(self, api: "docker.APIClient", node: Node, task: str) -> None:
@@ -231,7 +237,7 @@ def _news_in(reading: Reading) -> object:
 
 
 def fresh_reports(readings: list[Reading]) -> dict[str, Report]:
-    """By the id of their node."""
+    """The reports that are fresh, by the id of their node."""
     return {reading.node.id: reading.report for reading in readings if reading.report and reading.condition == "fresh"}
 
 
@@ -263,7 +269,7 @@ def readings_of(api: "docker.APIClient", node: Node, seconds: float) -> Generato
 
 
 def why_not_running(node: Node, tasks: list[Task], service: str) -> Problem:
-    """`tasks` are those of a service of ours on the node, the newest first."""
+    """Why a service of ours does not run on the node. `tasks` are its tasks there, the newest first."""
     if node.state != "ready":
         return Problem(f"it is {node.state}", _CHECK_DOCKER)
     if _is_left_out(node) and not node.closed_as:
@@ -302,6 +308,9 @@ def _broken(node: Node, error: SwarmhookError) -> Reading:
 
 
 def _looks_old(reading: Reading) -> bool:
-    """Such a line has either a wrong clock behind it, or a log that has stopped. Only the next line tells which."""
+    """Whether the line's time is far behind ours.
+
+    Either a clock is wrong or the log has stopped, and only the next line tells which.
+    """
     report = reading.report if reading.condition == "fresh" else None
     return bool(report and abs(time.time() - report.written - report.age) > _CLOCKS_AGREE_SECONDS)

@@ -57,7 +57,10 @@ def specification(
 
 
 def log_driver(megabytes: int) -> Json:
-    """Named outright: the node's default may keep everything for ever, or keep nothing that can be read back."""
+    """A log of a fixed size.
+
+    The node's default driver may keep everything for ever, or nothing that can be read back.
+    """
     return {"Name": "json-file", "Options": {"max-size": f"{megabytes}m", "max-file": "2"}}
 
 

@@ -43,7 +43,7 @@ def amount(values: list[str]) -> int:
 
 
 def architecture_of(platform: Json | None) -> str:
-    """A node uses the kernel's name for it, and an image that of Go."""
+    """The platform's processor under one spelling. A node uses the kernel's name for it, and an image uses Go's."""
     name = dig(platform, "Architecture") or ""
     return {"x86_64": "amd64", "aarch64": "arm64"}.get(name, name)
 
@@ -73,7 +73,7 @@ class Service:
 
     @property
     def host_ports(self) -> set[str]:
-        """Those of its node that each task takes, as in "8888/tcp"."""
+        """The ports of its node that each task takes, such as "8888/tcp" for a notebook."""
         ports = dig(self.raw, "Spec", "EndpointSpec", "Ports") or ()
         fixed = [port for port in ports if port.get("PublishMode") == "host" and port.get("PublishedPort")]
         return {f"{port['PublishedPort']}/{port.get('Protocol', 'tcp')}" for port in fixed}
@@ -161,7 +161,7 @@ class Task:
 
     @property
     def is_last(self) -> bool:
-        """Whether swarm has let go of it, and its service's policy starts no other in its place."""
+        """Whether swarm has finished with this task, and its service's policy starts no other in its place."""
         condition = dig(self.service.template, "RestartPolicy", "Condition")
         if self.state == "complete":
             return self.service.is_job or condition in ("none", "on-failure")
@@ -169,17 +169,20 @@ class Task:
 
     @property
     def created(self) -> str:
-        """By the managers' clock, in a form that sorts."""
+        """When it was created, by the managers' clock, as text that sorts by time."""
         return str(self.raw.get("CreatedAt"))
 
     @property
     def updated(self) -> float:
-        """By the managers' clock. It moves on even after its end, whenever its node finds a manager again."""
+        """When its record last changed, by the managers' clock.
+
+        That happens even after its end, whenever its node reconnects.
+        """
         return times.parse_date(str(self.raw.get("UpdatedAt"))) or 0
 
     @property
     def state_since(self) -> float:
-        """By the clock of whoever set its state, which as a rule is its node."""
+        """When it entered its state, by the clock of whoever set that, which as a rule is its node."""
         return times.parse_date(str(dig(self.raw, "Status", "Timestamp"))) or 0
 
     @property
@@ -193,7 +196,7 @@ class Task:
         return resources.from_api(self.raw.get("GenericResources"))
 
     def label(self, key: str) -> str:
-        """Of its container."""
+        """One of its container's labels."""
         return dig(self.raw, "Spec", "ContainerSpec", "Labels", key) or ""
 
     def reserved(self, key: Measure) -> int:
@@ -210,7 +213,10 @@ class Task:
 
     @property
     def is_wanted(self) -> bool:
-        """A job's task that has finished stays so for as long as the job exists."""
+        """Whether swarm still wants it.
+
+        In a job mode, a finished task stays wanted for as long as its service exists.
+        """
         return self.desired in ("ready", "running", "complete")
 
     @property
@@ -276,7 +282,10 @@ class Node:
 
     @property
     def changed(self) -> float:
-        """By the managers' clock. For a node that is down, it is no earlier than when it was marked so."""
+        """When its record last changed, by the managers' clock.
+
+        For a node that is down, it is no earlier than when it was marked so.
+        """
         return times.parse_date(str(self.raw.get("UpdatedAt"))) or 0
 
     @property
@@ -298,7 +307,10 @@ class Node:
 
     @cached_property
     def gpu_kinds(self) -> list[str]:
-        """Those that swarmhook serves. A count such as `small=2` does not show that, so the node's labels tell."""
+        """The kinds that swarmhook serves here.
+
+        A count such as `small=2` does not show that, so the node's labels tell.
+        """
         declared = [*ids.split_list(self.engine_labels.get(_COUNTED_KINDS_LABEL, "")), *self.device_kinds]
         found = [kind for kind, values in self.resources.items() if kind in declared or ids.names_gpus(kind, values)]
         if not found and _GPU_COUNT_LABEL in self.engine_labels and len(self.resources) == 1:
@@ -323,12 +335,12 @@ class Node:
         return amount(self.resources.get(kind, []))
 
     def used(self, kind: str) -> int:
-        """By users' tasks."""
+        """How many units of the kind users' tasks have booked."""
         booked = sum(booking.amount for booking in self.bookings.get(kind, ()))
         return min(booked, self.total(kind))
 
     def withheld(self, kind: str) -> int:
-        """By placeholders."""
+        """How many units of the kind placeholders have booked."""
         booked = sum(amount(task.assigned.get(kind, [])) for task in self.own_tasks if task.is_holding)
         return min(booked, self.total(kind) - self.used(kind)) if booked else 0
 

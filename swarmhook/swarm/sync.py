@@ -62,7 +62,10 @@ def remove_all(api: "docker.APIClient") -> list[str]:
 
 
 def _place(api: "docker.APIClient", outcome: Outcome, image: str, memory: Memory) -> None:
-    """A placeholder that has given way to a waiting task is put back at once, to wait for the next unit."""
+    """Creates and removes placeholders.
+
+    One that was removed for a waiting task is made again at once, to take the next free unit.
+    """
     reports = relay.fresh_reports(outcome.readings)
     now = time.monotonic()
     memory.passed_over = {task: at for task, at in memory.passed_over.items() if now - at < _PASS_OVER_SECONDS}
