@@ -130,7 +130,8 @@ def test_a_courier_fetches_an_answer_and_leaves_nothing(swarm):
 
     with manager.api_of(swarm.manager) as api, ThreadPoolExecutor() as pool:
         fetching = pool.submit(courier.fetch, api, "hours", "since $(monday)", 80)
-        assert wait_for(request, "the courier") == courier.Request("hours", "since $(monday)")
+        asked = wait_for(request, "the courier")
+    assert (asked.name, asked.question) == ("hours", "since $(monday)")
         manager.put_file(first, f"{reports.FOLDER}/hours", answer)
         deliveries = {delivery.node.name: delivery for delivery in fetching.result()}
     assert deliveries.pop("first").data == answer.encode()
@@ -238,7 +239,7 @@ def test_the_image_is_remembered_and_everything_can_be_removed(swarm):
     assert relay.NAME in boss.run("swarmhook sync --remove")
     boss.attempt("swarmhook explain mine")
     assert boss.run("docker service ls --format '{{.Name}}'") == "mine"
-    assert "nothing to remove" in boss.run("swarmhook sync --remove")
+    assert "no relay or placeholder to remove" in boss.run("swarmhook sync --remove")
     assert "run this on a manager" in second.attempt("swarmhook sync").stderr
     assert "Created the service" in boss.run("swarmhook sync")
 
