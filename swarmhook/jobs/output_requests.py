@@ -14,10 +14,11 @@ from swarmhook.swarm.courier import Delivery, Request
 
 from . import kept_output
 from .job import Job
-from .kept_runs import KeptRuns
 
 if TYPE_CHECKING:
     import docker
+
+    from .kept_runs import KeptRuns
 
 _PREFIX = "job-"
 _MOST_BYTES = 3 * limits.MIB
@@ -96,7 +97,7 @@ def _read(delivery: Delivery) -> Answer | Problem:
     return found
 
 
-def answer(root: str, requests: list[Request], kept: KeptRuns) -> None:
+def answer(root: str, requests: list[Request], kept: "KeptRuns") -> None:
     def answer_to(request: Request) -> bytes:
         try:
             found = _carry_out(root, _QUESTION.decode(request.question.encode(), "the question"), request.node_id, kept)
@@ -107,7 +108,7 @@ def answer(root: str, requests: list[Request], kept: KeptRuns) -> None:
     courier.answer(root, requests, _PREFIX, answer_to, is_secret=True)
 
 
-def _carry_out(root: str, question: Question, node_id: str, kept: KeptRuns) -> Answer:
+def _carry_out(root: str, question: Question, node_id: str, kept: "KeptRuns") -> Answer:
     names = filter(None, (job_runs.job_folder(*job) for job in question.jobs))
     folders = [f"{root}{paths.JOBS}/{name}" for name in names]
     with kept.lock:
@@ -118,7 +119,7 @@ def _carry_out(root: str, question: Question, node_id: str, kept: KeptRuns) -> A
     return Answer()
 
 
-def _pieces(folder: str, question: Question, node_id: str, kept: KeptRuns) -> Answer:
+def _pieces(folder: str, question: Question, node_id: str, kept: "KeptRuns") -> Answer:
     state = kept.state_of(folder)
     if state is None:
         return Answer()

@@ -131,7 +131,7 @@ def test_a_courier_fetches_an_answer_and_leaves_nothing(swarm):
     with manager.api_of(swarm.manager) as api, ThreadPoolExecutor() as pool:
         fetching = pool.submit(courier.fetch, api, "hours", "since $(monday)", 80)
         asked = wait_for(request, "the courier")
-    assert (asked.name, asked.question) == ("hours", "since $(monday)")
+        assert (asked.name, asked.question) == ("hours", "since $(monday)")
         manager.put_file(first, f"{reports.FOLDER}/hours", answer)
         deliveries = {delivery.node.name: delivery for delivery in fetching.result()}
     assert deliveries.pop("first").data == answer.encode()

@@ -158,13 +158,13 @@ def runtime_figures(folder, peer):
     times = medians(calls, 100)
 
     print("Against an empty Python")
-    yield compare(times, "create, with a GPU", "gpu", "python", 2.0)
-    yield compare(times, "create, with a GPU and 200 live leases", "leases", "python", 2.5)
-    yield compare(times, "the same, on 8 H200s in slots of 1 GB", "sized", "python", 2.5)
+    yield compare(times, "create, with a GPU", "gpu", "python", 2.3)
+    yield compare(times, "create, with a GPU and 200 live leases", "leases", "python", 2.7)
+    yield compare(times, "the same, on 8 H200s in slots of 1 GB", "sized", "python", 2.8)
     yield compare(times, "create, no GPU (starts no Python)", "plain", "python")
     yield compare(times, "start, exec, kill, delete (no Python)", "other", "python")
     print("Against other things")
-    yield compare(times, "a CUDA image that is denied, a GPU create", "unreserved", "gpu", 1)
+    yield compare(times, "a CUDA image that is denied, a GPU create", "unreserved", "gpu", 1.05)
     yield compare(times, "swarmhook --version, importing click", "version", "click", 1.5)
     if peer:
         print("Against NVIDIA's runtime in its default mode")

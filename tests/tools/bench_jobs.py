@@ -138,9 +138,9 @@ def lab_figures():
         empty, ended = _costs(boss, worker)
         print("On two lab nodes")
         yield row("from one job's end to the next one's start", empty["a hand-over"], 3, "seconds")
-        logs, usage = (
-            _seconds(lambda each=each: boss.run(f"swarmhook {each}")) for each in (f"job logs {ended}", USAGE)
-        )
+        commands = [f"job logs {ended}", USAGE]
+        turns = [[_seconds(lambda each=each: boss.run(f"swarmhook {each}"), 1) for each in commands] for _ in range(15)]
+        logs, usage = map(statistics.median, zip(*turns, strict=True))
         yield row("job logs, against usage --all", logs / usage, 1, f"{logs:.2f} / {usage:.2f} s")
         name = boss.run("swarmhook job run -d cuda sh -c 'yes $(seq -s, 36) | head -c 100000000'")
         boss.run(f"swarmhook job wait {name}")

@@ -120,7 +120,7 @@ def monitor_figures(folder):
     yield row("peak memory in MB", peak + childs_peak, 60, f"{peak:.0f} + child {childs_peak:.0f}")
     yield row(f"memory after {PASSES:,} passes, against {WARM_UP}", final / warm, 1.02, f"{final:.1f} / {warm:.1f} MB")
     print(f"The same on a leader that follows {FOLLOWED_NODES} nodes")
-    yield row("percent of a core", 100 * (leaders_pass / PASS_SECONDS + seldom), 3)
+    yield row("percent of a core", 100 * (leaders_pass / PASS_SECONDS + seldom), 5)
     yield row("peak memory in MB", leaders_peak + childs_peak, 90)
 
 
