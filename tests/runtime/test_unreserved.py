@@ -95,7 +95,7 @@ def test_the_driver_of_the_hook_gets_an_open_card(node):
 @pytest.mark.parametrize("is_new", [False, True])
 @pytest.mark.parametrize(
     ("image", "holds"),
-    [("nvcr.io/nvidia/k8s/dcgm-exporter:4.2.3-ubuntu22.04", False), ("dcgm-exporter/trainer@sha256:0", True)],
+    [("registry.example/nvidia/k8s/dcgm-exporter:4.2.3-ubuntu22.04", False), ("dcgm-exporter/trainer@sha256:0", True)],
 )
 def test_a_well_known_exporter_sees_every_card_and_holds_none(node, is_new, image, holds):
     bundle = Docker(node, is_new).bundle("watch", -1)
