@@ -79,8 +79,9 @@ def convert(file: str, kind: str | None, number_for_all: int | None) -> None:
     for note in dict.fromkeys(converted.notes):
         output.tell(f"{file}:{note.line}: {_described(note)}", "note: ")
     result, version = converted.stack, document.root.find("version")
-    if version and not version.written.anchor and docker_config.rejects(result, _folder_of(file)):
-        result = without_version(result)
+    newest = without_version(result) if version and not version.written.anchor else None
+    if version and newest and not docker_config.judges_alike(result, newest, _folder_of(file)):
+        result = newest
         output.tell(f"{file}:{version.key.line}: removed the version, which forbids every newer key", "note: ")
     _tell_what_is_left(result, converted.kind, _folder_of(file))
     click.echo(result.source.encode(), nl=False)

@@ -9,7 +9,7 @@ _WITH_DEFAULT = re.compile(rf"\$\$|\$\{{{_NAME}:?-(?P<default>(?:[^{{}}]|\{{{_NA
 _REFERENCE = re.compile(rf"\$\$|\$\{{?(?P<name>{_NAME})")
 _TOKEN = re.compile(r"\$\$|\$\{|\$(?=[A-Za-z_])|\}")
 _AS_DOCKER_READS = re.compile(
-    rf"\$\$|\$\{{{_NAME}(?:\}}|:?[-?])|\$(?P<bare>{_NAME})(?P<dash>:?[-?])?|(?P<stray>\$\{{[^}}]{{0,40}}\}}?|\$\S?)"
+    rf"\$\$|\$\{{{_NAME}(?::?[-?][^}}]*)?\}}|\$(?P<bare>{_NAME})(?P<dash>:?[-?])?|(?P<stray>\$\{{[^}}]{{0,40}}\}}?|\$\S?)"
 )
 _DEEPEST = 8
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from swarmhook.base.errors import Problem
 from swarmhook.base.words import brief, listed
-from swarmhook.formats.yaml_tree import Entry
+from swarmhook.formats.yaml_tree import Element, Entry
 
 from . import interpolation
 from .demands import demands_of
@@ -55,7 +55,12 @@ def findings(stack: StackFile, folder: str) -> Iterator[Finding]:
     for service in stack.services:
         for entry, problem in _rejected_entries(service):
             yield Finding(entry.key.line, "error", service.name, problem)
-        yield from _missing_here(service, folder)
+    owners = {scalar: service.name for service in stack.services for scalar in scalars(service.definition)}
+    for scalar, names in unset_variables(stack).items():
+        message = f"the variable {brief(listed(names))} is required, and is not set here"
+        yield Finding(scalar.line, "warning", owners.get(scalar, ""), Problem(message, "export it before deploying"))
+    for service, item, path in missing_env_files(stack, folder):
+        yield service.warning(item.line, f"the env_file {brief(path)} is not here", "put it in place before deploying")
 
 
 def _rejected(key: str) -> Problem:
@@ -84,18 +89,23 @@ def _rejected_entries(service: Service) -> Iterator[tuple[Entry, Problem]]:
             yield cpus, Problem("a stack rejects cpus as a number", 'write it in quotes, as in cpus: "2"')
 
 
-def _missing_here(service: Service, folder: str) -> Iterator[Finding]:
-    needed = [scalar for key in ("volumes", "ports", "deploy") for scalar in scalars(service.definition.get(key))]
-    for scalar in dict.fromkeys([*scalars(service.definition), *needed]):
+def unset_variables(stack: StackFile) -> dict[Element, list[str]]:
+    """Those without which Docker cannot read the file, by the value that uses them."""
+    sections = [service.definition.get(key) for service in stack.services for key in ("volumes", "ports", "deploy")]
+    needed = {scalar for section in sections for scalar in scalars(section)}
+    found = {}
+    for scalar in scalars(stack.root):
         text = interpolation.with_defaults(scalar.text).replace("$$", "")
         names = interpolation.names_in(text) if scalar in needed else _REQUIRED.findall(text)
-        if unset := [brief(name) for name in names if not os.environ.get(name)]:
-            message = f"the variable {listed(unset)} is required, and is not set here"
-            yield service.warning(scalar.line, message, "export it before deploying")
-    env_file = service.definition.get("env_file")
-    for item in env_file.items or [env_file]:
-        path = os.path.expandvars(interpolation.with_defaults(item.resolved.text))
-        if path and not os.path.exists(os.path.join(folder, path)):
-            yield service.warning(
-                item.line, f"the env_file {brief(path)} is not here", "put it in place before deploying"
-            )
+        if unset := [name for name in names if not os.environ.get(name)]:
+            found[scalar] = unset
+    return found
+
+
+def missing_env_files(stack: StackFile, folder: str) -> Iterator[tuple[Service, Element, str]]:
+    for service in stack.services:
+        env_file = service.definition.get("env_file")
+        for item in env_file.items or [env_file]:
+            path = os.path.expandvars(interpolation.with_defaults(item.resolved.text))
+            if path and not os.path.exists(os.path.join(folder, path)):
+                yield service, item, path

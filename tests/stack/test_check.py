@@ -87,7 +87,7 @@ def second(source):
             ["4 error a stack takes '$(' for a variable, and cannot read it; write $$( for a dollar sign"],
         ),
         (service("command: save $NAME-old\n"), ["4 error a stack takes all that follows $NAME for its default"]),
-        (service("command: echo $$(date) $$1 $A ${B}-c\nlabels: {a$: b}\n"), []),
+        (service("command: echo $$(date) $$1 $A ${B}-c ${P:-^a.*$}\nlabels: {a$: b}\n"), []),
         (service("privileged: false\nports: ['80:80', '0.0.0.0:81:81']\n"), []),
         (service("devices: [/dev/dri]\n"), ["4 warning a stack ignores the device '/dev/dri'; on each drained node"]),
         (service("ports: ['127.0.0.1:${PORT:-80}:80']\n"), ["4 warning a stack ignores the address in '127.0.0.1:80"]),

@@ -136,3 +136,16 @@ def test_convert_removes_a_version_that_forbids_a_key(with_docker):
     result = convert(with_docker, source)
     assert result.stdout == source.partition("\n")[2] and "-:1: removed the version" in result.stderr
     assert convert(with_docker, source.replace("3.7", "3.8")).stdout.startswith('version: "3.8"')
+
+
+@pytest.mark.parametrize("missing", ["volumes: ['${DATA_FOR_TEST}:/data']\n", "env_file: absent.env\n"])
+def test_what_this_machine_lacks_is_a_warning_and_hides_no_error(with_docker, missing):
+    assert_begin_with(check(with_docker, service(missing)), ["4 warning the "])
+    found = check(with_docker, service(missing + "healthcheck: {retry: 2}\n"))
+    assert_begin_with(found, ["1 error Docker says: services.app.healthcheck", "4 warning the "])
+    assert convert(with_docker, service(missing, head='version: "3.8"\n')).stdout.startswith("version")
+
+
+def test_a_required_variable_under_an_anchor_is_a_warning(with_docker):
+    source = service("environment: *env\n", head="x-env: &env {TOKEN: '${TOKEN_FOR_TEST:?}'}\n")
+    assert_begin_with(check(with_docker, source), ["1 warning the variable TOKEN_FOR_TEST is required"])
