@@ -3,6 +3,7 @@
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,6 +14,8 @@ from swarmhook.jobs.queue import RENEWAL_SECONDS
 from swarmhook.jobs.streaming import Output
 
 from . import job_watch, output
+
+_FAILING_SECONDS = 5
 
 
 def with_output(name: str, copier: Output | None = None) -> int:
@@ -70,12 +73,14 @@ def _attach(name: str, copier: Output) -> None:
         return
     with client.connect_to_manager() as api:
         target = terminal.target_of(api, job)
-    copier.skip(run)
     # Docker attaches only to what comes next.
     if target.docker("logs", target.container):
         output.tell(str(target.unreachable("attach", target.container)), "error: ")
     else:
-        target.docker("attach", target.container)
+        began = time.monotonic()
+        # Docker fails at once if the job has just ended. Its output is then shown in the ordinary way.
+        if target.docker("attach", target.container) != 1 or time.monotonic() - began > _FAILING_SECONDS:
+            copier.skip(run)
     if not job_watch.ends_within(name, seconds=5):
         output.tell(
             f"The job {name} goes on while this command waits, and Ctrl-C cancels it. "

@@ -23,7 +23,9 @@ _MOST_NODES = 256
 
 
 @click.command(
-    cls=docker_flags.Command, short_help="Submit a job.", context_settings={"allow_interspersed_args": False}
+    cls=docker_flags.Command,
+    short_help="Submit a job.",
+    context_settings={"allow_interspersed_args": False, "help_option_names": ["--help"]},
 )
 @click.option("-d", "--detach", is_flag=True, help="Print the job's name and return.")
 @click.option("-i", "--interactive", is_flag=True, help="With -t, give it this terminal once it runs.")
@@ -59,7 +61,7 @@ _MOST_NODES = 256
 @click.option("-u", "--user", metavar="USER[:GROUP]", help="The user in the container.")
 @click.option("-l", "--label", multiple=True, metavar="KEY=VALUE", help="Label the container.")
 @click.option("--entrypoint", metavar="PROGRAM", help="Replace the image's entrypoint.")
-@click.option("--hostname", metavar="NAME", help="The container's host name.")
+@click.option("-h", "--hostname", metavar="NAME", help="The container's host name.")
 @click.option("--network", "--net", metavar="NAME", help="Attach it to an overlay network, or to host.")
 @click.option("--init", is_flag=True, help="Run it under Docker's init, which passes signals on.")
 @click.option("--cap-add", multiple=True, metavar="NAME", help="Add a capability.")

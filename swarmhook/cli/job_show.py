@@ -1,5 +1,6 @@
 """`job ls` and `job show`. The fields of their JSON are public."""
 
+import getpass
 import shlex
 import time
 from collections.abc import Iterator
@@ -36,8 +37,10 @@ _MOST_OCCUPANTS = 12
 def ls(lists_all: bool, owner: str | None, state: str | None, quiet: bool, as_json: bool, pattern: str | None) -> None:
     """List the jobs that run, then those that wait in their order, and then the last that have ended.
 
-    With --json, --state or a PATTERN such as 'lr-*', every job that matches is listed.
+    With --json, --state or a PATTERN such as 'lr-*', every job that matches is listed. A pattern matches your own.
     """
+    if pattern and job_names.is_pattern(pattern):
+        owner = owner or getpass.getuser()
     with client.connect_to_manager() as api:
         seen = view.of_the_queue(api)
         archived, unreadable = storage.archived(api, seen.jobs)

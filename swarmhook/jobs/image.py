@@ -3,10 +3,11 @@
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.shapes import Json
 from swarmhook.base.words import quoted
 from swarmhook.engine import client
 from swarmhook.formats.store import Stored
@@ -23,6 +24,7 @@ _SHARED_SECONDS = 10
 class Image:
     reference: str  # with its digest, if its registry told that, so that a later push changes no job that is waiting
     architectures: tuple[str, ...] = ()
+    differs_here: bool = False  # this machine has another image of that name
 
 
 @dataclass(frozen=True)
@@ -52,23 +54,26 @@ def login_for(api: "docker.APIClient", name: str) -> bytes | None:
 
 def resolve(api: "docker.APIClient", name: str, login: bytes | None) -> Image:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    local_id, last = _local_id(api, name), _LAST_ANSWER.load_if_sound(cache)
+    local, last = _local_image(api, name), _LAST_ANSWER.load_if_sound(cache)
+    local_id = local.get("Id", "")
     if last and (last.name, last.local_id) == (name, local_id) and 0 <= time.time() - last.time < _SHARED_SECONDS:
         return last.image
     image = _ask_registry(api, name, login)
     if image is None:
         return Image(name)
+    digests = [each.partition("@")[2] for each in local.get("RepoDigests") or ()]
+    image = replace(image, differs_here=bool(local) and image.reference.partition("@")[2] not in digests)
     with suppress(SwarmhookError):
         _LAST_ANSWER.save(cache, _LastAnswer(name, local_id, time.time(), image))
     return image
 
 
-def _local_id(api: "docker.APIClient", name: str) -> str:
+def _local_image(api: "docker.APIClient", name: str) -> Json:
     import docker
 
     with suppress(docker.errors.APIError):
-        return str(api.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
-    return ""
+        return dict(api.inspect_image(name))  # type: ignore[no-untyped-call]
+    return {}
 
 
 def _ask_registry(api: "docker.APIClient", name: str, login: bytes | None) -> Image | None:

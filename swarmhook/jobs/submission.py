@@ -10,6 +10,7 @@ from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.base.words import brief, listed, quoted
 from swarmhook.formats.text import nearest
 from swarmhook.node import devices, network_mounts
+from swarmhook.node.cards import Card
 from swarmhook.swarm import cuda_devices
 from swarmhook.swarm.state import Json
 
@@ -46,7 +47,11 @@ def submit(api: "docker.APIClient", name: str, record: Record, options: Options,
     published = [] if options.network == service.HOST_NETWORK else options.ports
     record = replace(record, need=need, own_variables=own_variables)
     storage.submit(api, service.new(name, record, template, published), login)
-    return list(map(str, _notes(need, options, seen)))
+    notes = list(_notes(record, options, seen))
+    if resolved.differs_here:
+        message = f"the job gets {brief(options.image)} from its registry, which differs from this machine's"
+        notes.append(Problem(message, "if you built it here, cancel the job, push the image and submit it again"))
+    return list(map(str, notes))
 
 
 def _secret(api: "docker.APIClient", name: str) -> Json:
@@ -84,11 +89,13 @@ def _with_devices(need: Need, options: Options, seen: View, *, asks_for_gpus: bo
 def _kind_that_offers(device: str, seen: View) -> str:
     if device.startswith(("/dev/nvidia", "nvidia.com/")):
         raise SwarmhookError(f"--device {quoted(device)} names a card, and the queue chooses those", "write --gpus 1")
-    name = (devices.name_of(device) or device).removesuffix("=all")
-    cards = [card for report in seen.cluster.reports.values() for card in report.cards if not card.is_gpu]
-    beginnings = (f"{name}/", f"{name}=")
-    matching = [card for card in cards if any(f"{each}/".startswith(beginnings) for each in (card.uuid, *card.paths))]
-    kinds = sorted({kind for card in matching for kind in card.kinds})
+    name = _name_of(device)
+    kinds = sorted({kind for card in _devices_in(seen) if _has_device(card, device) for kind in card.kinds})
+    renamed = [path for card in _devices_in(seen) for path in card.paths if path.startswith(f"{name}:/")]
+    if not kinds and renamed:
+        raise SwarmhookError(
+            f"{quoted(name)} is offered under another name", f"write --device {brief(renamed[0], 200)}"
+        )
     if not kinds:
         fix = f"on each drained node that has it, run 'sudo swarmhook configure --device KIND={brief(name)} --restart'"
         raise SwarmhookError(f"no node offers the device {quoted(name)}", fix)
@@ -96,6 +103,21 @@ def _kind_that_offers(device: str, seen: View) -> str:
         fix = f"write --reserve {kinds[0]}=1 in its place"
         raise SwarmhookError(f"{quoted(name)} is in the kinds {listed(kinds)}", fix)
     return kinds[0]
+
+
+def _devices_in(seen: View) -> list[Card]:
+    return [card for report in seen.cluster.reports.values() for card in report.cards if not card.is_gpu]
+
+
+def _name_of(device: str) -> str:
+    return (devices.name_of(device) or device).removesuffix("=all")
+
+
+def _has_device(card: Card, device: str) -> bool:
+    """Whether it has that path or CDI name, something below it, or a folder above it."""
+    name = _name_of(device)
+    is_in_its_folder = any(name.startswith(f"{path}/") for path in card.paths)
+    return is_in_its_folder or any(f"{each}/".startswith((f"{name}/", f"{name}=")) for each in (card.uuid, *card.paths))
 
 
 def _with_folders(api: "docker.APIClient", need: Need, options: Options, seen: View) -> Need:
@@ -106,21 +128,32 @@ def _with_folders(api: "docker.APIClient", need: Need, options: Options, seen: V
     folders = [mount.source for mount in options.mounts if mount.is_here]
     if not folders:
         return need
-    shared = [network_mounts.network_mount_of(paths.root_from_environment(), folder) for folder in folders]
+    mounts = {folder: network_mounts.behind(paths.root_from_environment(), folder) for folder in folders}
+    local = [folder for folder in folders if not all(mounts[folder])]
     here = terminal.this_node(api, seen.swarm.nodes)
-    if not here and not all(shared):
+    if local and not here:
         raise SwarmhookError(
-            f"{quoted(folders[shared.index('')])} is only on this machine, which is not in the swarm",
+            f"{quoted(local[0])} is only on this machine, which is not in the swarm",
             "submit the job on a node that has the folder, or copy it to the nodes and give its full path there",
         )
-    needed = tuple(sorted(set(shared))) if all(shared) else ()
+    needed = () if local else tuple(sorted(set().union(*mounts.values())))
     return replace(need, home_node=here.id if here else "", network_mounts=needed)
 
 
-def _notes(need: Need, options: Options, seen: View) -> Iterator[Problem]:
+def _notes(record: Record, options: Options, seen: View) -> Iterator[Problem]:
+    need = record.need
+    if options.interactive and not record.has_terminal and not record.seconds:
+        yield Problem(
+            "with -d no terminal ends this job, so a shell keeps its cards until it is cancelled", "add --time"
+        )
+    for device in options.device:
+        kind = _kind_that_offers(device, seen)
+        if not all(_has_device(card, device) for card in _devices_in(seen) if kind in card.kinds):
+            message = f"--device {quoted(device)} asks for any one {kind}, which may have another path"
+            yield Problem(message, f"for several, write --kind {kind} --gpus N, or --reserve {kind}=N")
     if need.home_node and not need.network_mounts:
         node = seen.cluster.name_of(need.home_node)
-        yield Problem(f"the job runs only on {node}, because the folder that it mounts is on no network file system")
+        yield Problem(f"the job runs only on {node}, because it mounts a folder from that machine's own disk")
     for mount in options.mounts:
         is_below_here = f"{mount.source}/".startswith(os.getcwd() + "/")
         if mount.type == "bind" and is_below_here and not mount.is_here and not need.home_node:

@@ -24,10 +24,17 @@ _PATH = re.compile(r"(/(?!\.\.?(/|$))[\w#+.:=@-]+)+")
 def name_of(given: str) -> str | None:
     """As units are named, with no comma, since lists of them have. None if it is none of the forms."""
     # Docker's form may end in the permissions, and may give a device its own name again.
-    parts = [re.sub(r"/?(:rwm?)?$", "", part.strip()) for part in given.split(",")]
-    parts = [re.sub(r"^(.+):\1$", r"\1", part) for part in parts]
+    parts = [re.sub(r"/*(:rwm?)?$|/+(?=:/)", "", part.strip()) for part in given.split(",")]
+    parts = list(dict.fromkeys(re.sub(r"^(.+):\1$", r"\1", part) for part in parts))
+    name = " ".join(parts)
+    if any(re.search(r":[rwm]+$", part) for part in parts) or len(paths_in(name)) < len(parts):
+        return None  # a task gets every permission, and two devices cannot have one name in it
     is_valid = all(map(_PATH.fullmatch, parts)) or (len(parts) == 1 and _CDI_NAME.fullmatch(parts[0]))
-    return " ".join(dict.fromkeys(parts)) if is_valid and "::" not in given else None
+    return name if is_valid and "::" not in given else None
+
+
+def _identity(node: Json) -> tuple[str, int]:
+    return node["path"], os.makedev(node.get("major", 0), node.get("minor", 0))
 
 
 class Devices:
@@ -49,29 +56,25 @@ class Devices:
         return [node.get("hostPath") or node["path"] for node in edits.get("deviceNodes", ())]
 
     def paths(self, name: str) -> list[str]:
-        """All that a container gets of it, as `docker run --device` spells it, so that a job can find its kind."""
-        paths = {**paths_in(name), **self._by_inner_path(name)} if name.startswith("/") else self._by_inner_path(name)
+        """Its paths, as `docker run --device` spells it, so that a job can find its kind."""
+        paths = paths_in(name) if name.startswith("/") else {path: path for path, _ in sorted(self._present(name))}
         return [path if path == inner else f"{path}:{inner}" for inner, path in paths.items()][:_MOST_PATHS]
 
-    def _by_inner_path(self, name: str) -> dict[str, str]:
-        if name.startswith("/"):
-            return nodes_behind(self._root, name)
-        with suppress(cdi.NotCovered):
-            return {node["path"]: node["path"] for node in cdi.Edits([name], self.index).nodes}
-        return {}
+    def _present(self, name: str) -> set[tuple[str, int]]:
+        """The nodes that a container would get now, each by its path there and its number."""
+        found = set()
+        with suppress(OSError, cdi.NotCovered):
+            if not name.startswith("/"):
+                return set(map(_identity, cdi.Edits([name], self.index).nodes))
+            for inner, path in nodes_behind(self._root, name).items():
+                found.add((inner, os.stat(self._root + path).st_rdev))
+        return found
 
     def has_changed_under(self, name: str, nodes_of_a_container: list[Json]) -> bool:
         """Whether the container has a node that is gone and lacks one that has come, as after a replug."""
-        given = tuple(f"{path}/" for path in (*paths_in(name), *self._by_inner_path(name)))
-        theirs = {
-            (node["path"], os.makedev(node.get("major", 0), node.get("minor", 0)))
-            for node in nodes_of_a_container
-            if f"{node['path']}/".startswith(given)
-        }
-        present = set()
-        for inner, path in self._by_inner_path(name).items():
-            with suppress(OSError):
-                present.add((inner, os.stat(self._root + path).st_rdev))
+        present = self._present(name)
+        given = tuple(f"{path}/" for path in (*paths_in(name), *(path for path, _ in present)))
+        theirs = {_identity(node) for node in nodes_of_a_container if f"{node['path']}/".startswith(given)}
         return bool(theirs - present and present - theirs)
 
     def numbers(self, name: str) -> set[tuple[int, int]]:

@@ -30,7 +30,9 @@ def network_mounts(root: str) -> list[str]:
     return sorted({name for _, name in _mounts(root) if name})[:_MOST_REPORTED]
 
 
-def network_mount_of(root: str, path: str) -> str:
-    """Nothing if the path is on this machine's own disks. A later mount hides an earlier one at the same point."""
-    above = [(point, name) for point, name in _mounts(root) if os.path.commonpath([point, path]) == point]
-    return max(reversed(above), key=lambda mount: len(mount[0]), default=("", ""))[1]
+def behind(root: str, path: str) -> set[str]:
+    """What the folder lies on, and all that is mounted below it. An empty name stands for this machine's own disks."""
+    by_point = dict(_mounts(root))  # a later mount hides an earlier one at the same point
+    above = [point for point in by_point if os.path.commonpath([point, path]) == point]
+    below = [point for point in by_point if os.path.commonpath([point, path]) == path]
+    return {by_point.get(point, "") for point in (max(above, key=len, default=""), *below)}

@@ -51,7 +51,7 @@ def container_of(cluster, name="j"):
 
 @pytest.mark.parametrize(("flags", "gets"), RUNS.values(), ids=RUNS)
 def test_a_line_from_a_readme_runs(run, cluster, flags, gets):
-    result = run("job", "run", "-d", "--name", "j", *shlex.split(flags), "cuda")
+    result = run("job", "run", "-d", "--name", "j", "--time", "8h", *shlex.split(flags), "cuda")
     assert result.exit_code == 0 and "warning" not in result.stderr
     assert cluster.start()["j"].split()[1] == gets
 
@@ -60,6 +60,27 @@ def test_a_line_from_a_readme_runs(run, cluster, flags, gets):
 def test_what_a_job_cannot_honour_is_refused_with_what_to_write(run, cluster, flags, words):
     result = run("job", "run", *shlex.split(flags), "cuda")
     assert result.exit_code and words in result.stderr and not cluster.services
+
+
+def test_a_device_is_found_in_its_folder_and_another_path_is_warned_of(run, cluster):
+    for node, paths in (("a", ["/dev/infiniband", "/dev/video0"]), ("b", ["/dev/infiniband", "/dev/video2"])):
+        for kind, path in zip(("rdma", "cam"), paths, strict=True):
+            cluster.cards[node].append(Card(path, "ready", kinds=[kind], slots=1, free_slots=1, paths=[path]))
+    assert run("job", "run", "-d", "--device", "/dev/infiniband/uverbs0", "cuda").stderr == ""
+    assert "any one cam, which may have another path" in run("job", "run", "-d", "--device=/dev/video2", "cuda").stderr
+
+
+def test_an_image_that_was_not_pushed_is_warned_of(run):
+    def said(name, digests):
+        return run("job", "run", "-d", "cuda", **{"images/cuda/json": {"Id": name, "RepoDigests": digests}}).stderr
+
+    assert "differs from this machine's" in said("built", [])
+    assert said("pulled", ["cuda@sha256:abc"]) == ""
+
+
+def test_the_short_form_of_hostname_is_no_call_for_help(run, cluster):
+    run("job", "run", "-d", "--name", "j", "-h", "box", "cuda")
+    assert container_of(cluster)["Hostname"] == "box"
 
 
 def test_a_whole_node_waits_until_all_its_cards_are_free(run, cluster):
@@ -98,6 +119,7 @@ def test_a_secret_is_a_file_and_a_misspelt_one_is_named(run, cluster):
     [
         ("-e CUDA_VISIBLE_DEVICES=1", "CUDA_VISIBLE_DEVICES"),
         ("--kind gpu_t44,gpu_t4", "no node has the kind 'gpu_t44'; did you mean gpu_t4?"),
+        ("-it", "a shell keeps its cards until it is cancelled; add --time"),
     ],
 )
 def test_a_likely_mistake_is_a_warning(run, flags, words):
@@ -135,10 +157,11 @@ def as_a_node():
     return {"info": info}
 
 
-def mount_from_a_server(machine, folder):
+def mount_from_a_server(machine, folder, *local_below):
     point = str(folder).replace(" ", r"\040")
     machine.path("/proc/self").mkdir(parents=True, exist_ok=True)
     lines = ["1 0 8:1 / / rw - ext4 /dev/sda1 rw", f"2 1 0:50 / {point} rw shared:1 - nfs4 nas:/home rw"]
+    lines += [f"3 2 8:2 / {point}/{name} rw - ext4 /dev/sdb1 rw" for name in local_below]
     machine.path("/proc/self/mountinfo").write_text("\n".join(lines))
     return f"nas:/home on {folder}"
 
@@ -159,6 +182,12 @@ def test_a_folder_on_a_server_goes_to_any_node_with_the_same_mount(run, cluster,
     cluster.network_mounts = {"0": [mount.replace("nas", "other")], "1": [mount]}
     result = run("job", "run", "-d", "--name", "j", "-v", ".:/work", "cuda")
     assert result.stderr == "" and cluster.start() == {"j": "1 gpu_t4=1"}
+
+
+def test_a_local_disk_below_a_server_s_folder_keeps_the_job_here(run, cluster, machine, here):
+    cluster.network_mounts = {"0": [mount_from_a_server(machine, here, "data")]}
+    run("job", "run", "-d", "--name", "j", "-v", ".:/work", "cuda", **as_a_node())
+    assert cluster.start() == {"j": f"{os.uname().nodename} gpu_t4=1"}
 
 
 def test_a_folder_outside_the_swarm_is_refused(run, cluster, here):

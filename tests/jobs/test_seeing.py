@@ -57,6 +57,7 @@ def test_a_pattern_matches_only_your_own_jobs(run, cluster):
     for name, owner in (("lr-1", "ann"), ("lr-2", "ann"), ("lr-3", "bob"), ("other", "ann")):
         cluster.submit(name, owner=owner)
 
+    assert run("job", "ls", "-q", "lr-*").stdout.split() == ["lr-1", "lr-2"]
     assert run("job", "cancel", "lr-*").stdout.split() == ["lr-2", "lr-1"]
     assert [name for name, job in cluster.jobs.items() if not job.record.end] == ["lr-3", "other"]
     assert "add --owner NAME for someone else's" in run("job", "cancel", "*-3").stderr

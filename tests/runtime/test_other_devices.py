@@ -206,3 +206,10 @@ def test_a_holder_of_a_device_that_was_plugged_in_again_is_named(bare, device, o
 def test_a_table_of_devices_under_the_wrong_name_is_pointed_out(node):
     node.write(paths.CONFIG, node.read(paths.CONFIG) + '\n[devices]\nfuse = ["/dev/fuse"]\n')
     assert "has the table [devices], which nothing reads; call it [swarmhook.devices]" in configure(node, "")
+
+
+def test_dockers_spellings_of_a_device_are_understood_or_refused(bare):
+    configure(bare, "--device rdma=/dev/infiniband/:/dev/ib/")
+    assert bare.create("DOCKER_RESOURCE_RDMA=1").nodes == ["/dev/ib/rdma_cm", "/dev/ib/uverbs0"]
+    for device in ("/dev/fuse:/dev/x:r", "/dev/fuse:/dev/x,/dev/kfd:/dev/x"):
+        assert "is not a device's name" in configure(bare, f"--device other={device}", status=1)
