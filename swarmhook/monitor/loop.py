@@ -70,6 +70,7 @@ class Monitor:
         self._asked = 0.0
         self._leases = self._node.leases()
         self._containers: object = None
+        self._stamp_of_leases: object = None
         self._snapshot_source: object = None
         self._examined: object = None
         self._reported_runs: object = None
@@ -131,6 +132,7 @@ class Monitor:
         if stamp == self._containers:
             return False
         self._containers, self._leases = stamp, node.leases()
+        self._stamp_of_leases = folders[0]
         return True
 
     def _react(self) -> None:
@@ -275,7 +277,9 @@ class Monitor:
 
     def _count_hours(self) -> None:
         if not self._awaits_first_answer():
-            self._recorder.count(self._leases, self._node.table.cards)
+            # The main thread's list may lack the newest lease, which a monitor that is killed now would never count.
+            is_current = snapshot.stamp(self._root + paths.LEASES) == self._stamp_of_leases
+            self._recorder.count(self._leases if is_current else self._node.leases(), self._node.table.cards)
 
     def _publish(self) -> None:
         if self.report.latest:
