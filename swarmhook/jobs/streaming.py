@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
 _RETRY_SECONDS = 2
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
+# Docker's json-file log has this in place of each byte that is not UTF-8. Its local driver would keep them, but
+# Docker reserves the right to change that one's files.
+_REPLACEMENT = "\N{REPLACEMENT CHARACTER}".encode()
 
 
 @dataclass
@@ -50,7 +53,7 @@ class _Source:
 
 
 class Output:
-    def __init__(self, tell: Callable[[str], None], *, last_lines: int | None = None, is_new: bool = False) -> None:
+    def __init__(self, tell: Callable[..., None], *, last_lines: int | None = None, is_new: bool = False) -> None:
         """A job that `is_new` has printed nothing yet, so its nodes need not be asked for what came before."""
         self.problems: list[Problem] = []
         self._tell = tell
@@ -59,6 +62,7 @@ class Output:
         self._lock = threading.Lock()
         self._sources: dict[int, dict[str, _Source]] = {}  # by run and node
         self._finished: set[int] = set()
+        self._has_told_of_replacements = False
 
     def copy(self, api: "docker.APIClient", job: Job, *, follow: bool) -> None:
         """Copies what is new. With `follow`, call it again and again, and once without when the job is over."""
@@ -76,6 +80,16 @@ class Output:
     def skip(self, run: Run) -> None:
         """For a run whose output was shown in another way."""
         self._finished.add(run.number)
+
+    def _write(self, source: _Source, stream: int, data: bytes) -> None:
+        source.write(stream, data)
+        if not stream and _REPLACEMENT in data and not self._has_told_of_replacements:
+            self._has_told_of_replacements = True
+            message = (
+                "this output may not be exactly what the job printed, because Docker's log replaces bytes that it "
+                "cannot read as UTF-8; have the job write such data to a file in a mounted folder"
+            )
+            self._tell(message, "warning: ")
 
     def _sources_of(self, api: "docker.APIClient", job: Job, run: Run) -> dict[str, _Source]:
         if run.number not in self._sources:
@@ -119,7 +133,7 @@ class Output:
                 if trouble := answer.trouble or _why_nothing(answer, run, node):
                     problems[node] = Problem(trouble)
                 for stream, piece in enumerate(answer.pieces[:2]):
-                    sources[node].write(stream, piece.data)
+                    self._write(sources[node], stream, piece.data)
                     sources[node].positions[stream] = piece.after
                     sources[node].last_times[stream] = times.parse_date(piece.last_time) or 0
                 # Only up to where the end was at first, since a job may print faster than this can fetch.
@@ -161,7 +175,7 @@ class Output:
                 if follow and run.number in self._finished:
                     return
                 if moment > shown[stream]:
-                    source.write(stream, data)
+                    self._write(source, stream, data)
                     source.positions[stream] += len(data)
                     source.last_times[stream] = moment
 

@@ -194,3 +194,15 @@ def test_a_job_does_what_docker_run_does(swarm, arguments):
 
     assert (job.returncode, job.stdout) == (docker.returncode, docker.stdout), job.stderr
     assert [line for line in job.stderr.splitlines() if not line.startswith("The job ")] == docker.stderr.splitlines()
+
+
+@pytest.mark.parametrize("command", [r"printf '\377\n\376\n'", r"printf '%16383sé\n' ''"])
+def test_output_that_dockers_log_has_changed_comes_with_one_warning(swarm, command):
+    here = swarm.manager
+    live = here.attempt(f"swarmhook job run --name altered --kind gpu_t4 cuda {command}")
+    kept = here.attempt("swarmhook job logs altered")
+    here.run("swarmhook job rm altered")
+
+    for result in (live, kept):
+        assert result.returncode == 0 and "\N{REPLACEMENT CHARACTER}" in result.stdout
+        assert result.stderr.count("warning: this output may not be exactly") == 1
