@@ -73,7 +73,8 @@ class Run:
         finished = record.finished if record else None
         if finished and self.seen - _LONGEST_CLEANUP <= finished <= now:
             self.seen = finished
-        awaits_finish = record and record.is_live and not finished
+        # Docker may have written the finish after `now` was read. The next look then takes it.
+        awaits_finish = finished > now if finished else record and record.is_live
         self.is_settled = not awaits_finish or abs(now - self.gone) > _LONGEST_CLEANUP
 
     def _is_the_latest_of(self, container: Container) -> bool:

@@ -189,6 +189,18 @@ def test_a_finish_that_docker_records_late_is_waited_for(bed, late):
     assert bed.seconds() == {"job": 25.25}
 
 
+def test_a_finish_that_docker_records_in_the_middle_of_a_look_is_counted(bed):
+    bed.start("job")
+    bed.wait(5)
+    bed.kill()
+    bed.wait(100)
+    bed.finish("job", ago=-0.25)  # just after the look has read the clock
+    bed.turn_on()
+    bed.wait(1, step=0.5)
+
+    assert bed.seconds() == {"job": 105.25}
+
+
 def test_a_docker_that_never_records_the_finish_holds_nothing_open(bed):
     bed.start("job")
     bed.wait(20)
