@@ -84,6 +84,8 @@ class Run:
         """
         if not container.started or self.jumps:
             return False
+        if container.started == self.started:
+            return True
         since = self.lease["since"]  # rounded down to the second
         if container.started < since and container.finished and container.finished < since + 1:
             return False  # the run before this one

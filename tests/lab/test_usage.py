@@ -117,7 +117,9 @@ def test_a_killed_monitor_and_a_restarted_docker_lose_nothing_that_docker_knows(
     for name in ("unwatched", "interrupted"):
         boss.run(f"{RUN} -d --name {name} plain sleep 3600")
         wait_until_named(boss, name)
-    boss.run(f"systemctl kill -s KILL {UNIT}; systemctl stop {UNIT}; docker stop unwatched; systemctl start {UNIT}")
+    boss.run(f"systemctl kill -s KILL {UNIT}; systemctl stop {UNIT}")
+    # A run of about a second that no monitor saw cannot be told from its container's run before it.
+    boss.run(f"sleep 2; docker stop unwatched; systemctl start {UNIT}")
     cluster.restart(boss)
     wait_until_counted(boss)
     report = usage(boss)

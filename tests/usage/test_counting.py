@@ -85,6 +85,18 @@ def test_docker_dates_a_start_before_or_after_the_lease(bed, stamped, is_watched
     assert bed.seconds() == {"job": 20.25 - stamped}
 
 
+def test_a_run_that_ends_in_the_second_of_its_lease_keeps_its_finish(bed):
+    bed.start("short", stamped=-0.25)
+    bed.wait(0.25)
+    bed.kill()
+    bed.wait(0.5)
+    bed.finish("short")
+    bed.wait(2)
+    bed.turn_on()
+
+    assert bed.seconds() == {"short": 1}
+
+
 def test_the_record_of_the_run_before_is_not_taken_for_the_next(bed):
     bed.start("again")
     bed.wait(7.25)
