@@ -35,7 +35,8 @@ def submit(api: "docker.APIClient", name: str, record: Record, options: Options,
     template["ContainerSpec"].update(Image=resolved.reference, Secrets=[_secret(api, each) for each in options.secret])
 
     need = replace(record.need, architectures=resolved.architectures, ports=_ports_of_the_node(options))
-    need = _with_devices(need, options, seen, asks_for_gpus=asks_for_gpus)
+    kinds_by_device = {device: _kind_that_offers(device, seen) for device in options.device}
+    need = _with_devices(need, kinds_by_device, asks_for_gpus=asks_for_gpus)
     need = _with_folders(api, need, options, seen)
     if never := feasibility.why_never(need, seen.capacities):
         raise SwarmhookError(f"the job was not submitted, because {never.message}", never.fix)
@@ -47,7 +48,7 @@ def submit(api: "docker.APIClient", name: str, record: Record, options: Options,
     published = [] if options.network == service.HOST_NETWORK else options.ports
     record = replace(record, need=need, own_variables=own_variables)
     storage.submit(api, service.new(name, record, template, published), login)
-    notes = list(_notes(record, options, seen))
+    notes = list(_notes(record, options, kinds_by_device, seen))
     if resolved.differs_here:
         message = f"the job gets {brief(options.image)} from its registry, which differs from this machine's"
         notes.append(Problem(message, "if you built it here, cancel the job, push the image and submit it again"))
@@ -77,8 +78,8 @@ def _ports_of_the_node(options: Options) -> tuple[str, ...]:
     return tuple(dict.fromkeys(ports))
 
 
-def _with_devices(need: Need, options: Options, seen: View, *, asks_for_gpus: bool) -> Need:
-    kinds = {_kind_that_offers(device, seen): device for device in options.device}
+def _with_devices(need: Need, kinds_by_device: dict[str, str], *, asks_for_gpus: bool) -> Need:
+    kinds = {kind: device for device, kind in kinds_by_device.items()}
     cards = [kind for kind in kinds if kind.lower().startswith("gpu") or kinds[kind].startswith(_CARD_PATHS)]
     if cards and not need.kinds and not asks_for_gpus:
         need = replace(need, kinds=(cards[0],))
@@ -140,14 +141,13 @@ def _with_folders(api: "docker.APIClient", need: Need, options: Options, seen: V
     return replace(need, home_node=here.id if here else "", network_mounts=needed)
 
 
-def _notes(record: Record, options: Options, seen: View) -> Iterator[Problem]:
+def _notes(record: Record, options: Options, kinds_by_device: dict[str, str], seen: View) -> Iterator[Problem]:
     need = record.need
     if options.interactive and not record.has_terminal and not record.seconds:
         yield Problem(
             "with -d no terminal ends this job, so a shell keeps its cards until it is cancelled", "add --time"
         )
-    for device in options.device:
-        kind = _kind_that_offers(device, seen)
+    for device, kind in kinds_by_device.items():
         if not all(_has_device(card, device) for card in _devices_in(seen) if kind in card.kinds):
             message = f"--device {quoted(device)} asks for any one {kind}, which may have another path"
             yield Problem(message, f"for several, write --kind {kind} --gpus N, or --reserve {kind}=N")

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -33,13 +33,14 @@ def verdict(stack: StackFile, folder: str, known: list[Finding]) -> Verdict:
     if not shutil.which("docker"):
         return Verdict([], note="there is no docker command here, so 'docker stack config' has not seen the file")
     try:
-        if not _complaint(stack.source, folder):
+        said = _complaint(stack.source, folder)
+        if not said:
             return Verdict([], is_whole=True)
         if refusal := _complaint(_SMALLEST_STACK, folder):
             raise SwarmhookError(f"this docker cannot check stack files ({brief(refusal)})", "use Docker 23 or later")
         found = list(rejections.findings(stack, folder))
         if not any(finding.level == "error" for finding in (*known, *found)):
-            found += _in_dockers_words(stack, folder)
+            found += _in_dockers_words(said, stack, folder)
     except SwarmhookError as error:
         return Verdict([Finding(1, "warning", "", error.problem)])
 
@@ -48,10 +49,10 @@ def verdict(stack: StackFile, folder: str, known: list[Finding]) -> Verdict:
     return Verdict(new, note="Docker stops at the first thing that it rejects, so check again once that is mended")
 
 
-def _in_dockers_words(stack: StackFile, folder: str) -> list[Finding]:
+def _in_dockers_words(said: str, stack: StackFile, folder: str) -> list[Finding]:
     """Its complaint, unless that is only about a variable or a file that this machine lacks."""
-    unset = {name for names in rejections.unset_variables(stack).values() for name in names}
-    said = _complaint(stack.source, folder, unset)
+    if unset := {name for names in rejections.unset_variables(stack).values() for name in names}:
+        said = _complaint(stack.source, folder, unset)
     missing = [os.path.basename(path) for _, _, path in rejections.missing_env_files(stack, folder)]
     if not said or any(name in said for name in (_STAND_IN, *missing)):
         return []
@@ -69,7 +70,7 @@ def judges_alike(one: StackFile, other: StackFile, folder: str) -> bool:
     return True
 
 
-def _complaint(source: str, folder: str, unset: Iterable[str] = ()) -> str:
+def _complaint(source: str, folder: str, unset: Collection[str] = ()) -> str:
     """On one line. It is empty if Docker accepts the text."""
     # The schema is the client's own. This address keeps it from waiting for a daemon.
     command = ["docker", "--host", f"unix://{os.devnull}", "stack", "config", "--compose-file", "-"]
