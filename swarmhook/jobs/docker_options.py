@@ -8,9 +8,9 @@ from functools import cached_property
 
 from swarmhook.base import ids, limits
 from swarmhook.base.errors import SwarmhookError
+from swarmhook.base.shapes import Json
 from swarmhook.base.words import quoted
 from swarmhook.formats import text
-from swarmhook.swarm.state import Json
 
 from . import mounts
 from .mounts import Mount

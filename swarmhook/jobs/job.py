@@ -8,10 +8,11 @@ from functools import lru_cache
 from swarmhook.base import ids
 from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.base.labels import JOB_LABEL, RUN_LABEL
+from swarmhook.base.shapes import Json
 from swarmhook.engine.client import dig
 from swarmhook.formats import store, times
 from swarmhook.swarm.services import NAME_PREFIX
-from swarmhook.swarm.state import Json, Service, Swarm, Task
+from swarmhook.swarm.state import Service, Swarm, Task
 
 from . import format_1
 from .record import Record, Run

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from swarmhook.base.labels import GRACE_LABEL, JOB_LABEL, OWNER_LABEL, RUN_LABEL
+from swarmhook.base.shapes import Json
 from swarmhook.swarm import services
-from swarmhook.swarm.state import MEASURES, Json, Service
+from swarmhook.swarm.state import MEASURES, Service
 
 from .job import LABEL_FORMAT, Job
 from .kept_output import DOCKER_FILE_MEGABYTES

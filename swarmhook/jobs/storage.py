@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.base.labels import JOB_LABEL
+from swarmhook.base.shapes import Json
 from swarmhook.base.words import quoted
 from swarmhook.engine import client
 from swarmhook.formats import times
 from swarmhook.swarm import services, state
-from swarmhook.swarm.state import Json
 
 from . import service
 from .job import Job, config_name, config_of, jobs_in, of_config

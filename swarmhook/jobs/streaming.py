@@ -32,6 +32,11 @@ _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 # Docker's json-file log has this in place of each byte that is not UTF-8. Its local driver would keep them, but
 # Docker reserves the right to change that one's files.
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}".encode()
+_REPLACED = Problem(
+    "this output may not be exactly what the job printed, because Docker's log replaces bytes that it cannot read as "
+    "UTF-8",
+    "have the job write such data to a file in a mounted folder",
+)
 
 
 @dataclass
@@ -53,8 +58,13 @@ class _Source:
 
 
 class Output:
-    def __init__(self, tell: Callable[..., None], *, last_lines: int | None = None, is_new: bool = False) -> None:
-        """A job that `is_new` has printed nothing yet, so its nodes need not be asked for what came before."""
+    def __init__(
+        self, tell: Callable[[str, str], None], *, last_lines: int | None = None, is_new: bool = False
+    ) -> None:
+        """`tell` takes a message and its lead.
+
+        A job that `is_new` has printed nothing yet, so its nodes need not be asked for what came before.
+        """
         self.problems: list[Problem] = []
         self._tell = tell
         self._last_lines = last_lines
@@ -85,16 +95,13 @@ class Output:
         source.write(stream, data)
         if not stream and _REPLACEMENT in data and not self._has_told_of_replacements:
             self._has_told_of_replacements = True
-            message = (
-                "this output may not be exactly what the job printed, because Docker's log replaces bytes that it "
-                "cannot read as UTF-8; have the job write such data to a file in a mounted folder"
-            )
-            self._tell(message, "warning: ")
+            self._tell(str(_REPLACED), "warning: ")
 
     def _sources_of(self, api: "docker.APIClient", job: Job, run: Run) -> dict[str, _Source]:
         if run.number not in self._sources:
             if sum(not each.never_began for each in job.record.runs) > 1:
-                self._tell(f"--- run {run.number}, on {listed([_name_of(api, node) for node in run.place.nodes])}")
+                names = listed([_name_of(api, node) for node in run.place.nodes])
+                self._tell(f"--- run {run.number}, on {names}", "")
             has_ranks = len(run.place.nodes) > 1
             self._sources[run.number] = {
                 node: _Source(f"[{rank}] ".encode() if has_ranks else b"") for rank, node in enumerate(run.place.nodes)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from swarmhook.base import ids, paths
 from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.shapes import Json
 from swarmhook.base.words import brief, listed, quoted
 from swarmhook.formats.text import nearest
 from swarmhook.node import devices, network_mounts
 from swarmhook.node.cards import Card
 from swarmhook.swarm import cuda_devices
-from swarmhook.swarm.state import Json
 
 from . import docker_options, feasibility, image, service, storage, terminal, view
 from .docker_options import Options

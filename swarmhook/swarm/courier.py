@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING
 from swarmhook.base import files, ids, limits
 from swarmhook.base.errors import Problem, SwarmhookError
 from swarmhook.base.labels import NODE_LABEL, ROLE_LABEL
+from swarmhook.base.shapes import Json
 from swarmhook.base.words import quoted
 from swarmhook.engine import containers
 from swarmhook.node import reports
 
 from . import relay, services, state, task_logs
-from .state import Json, Node, Service, Swarm, Task
+from .state import Node, Service, Swarm, Task
 
 if TYPE_CHECKING:
     import docker

@@ -12,12 +12,13 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from swarmhook.base.errors import Problem
+from swarmhook.base.shapes import Json
 from swarmhook.base.words import counted, listed
 from swarmhook.node.reports import Report, Supply
 
 from . import overbooking, services
 from .placement import Obstacles
-from .state import Json, Node, Service, Swarm, Task, amount
+from .state import Node, Service, Swarm, Task, amount
 
 # For one kind on one node. Past it, each waits for more units at once than the next task to end may free.
 MOST_WAITING = 64

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Literal
 
 from swarmhook.base import ids
 from swarmhook.base.errors import Problem, SwarmhookError
+from swarmhook.base.shapes import Json
 from swarmhook.base.words import brief, duration
 from swarmhook.node import reports
 from swarmhook.node.reports import Report
 
 from . import images, services, state, task_logs
 from .images import Image
-from .state import Json, Node, Service, Swarm, Task
+from .state import Node, Service, Swarm, Task
 from .task_logs import Line
 
 if TYPE_CHECKING:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from swarmhook.base.errors import SwarmhookError
 from swarmhook.base.labels import ROLE_LABEL
+from swarmhook.base.shapes import Json
 from swarmhook.engine import client
 from swarmhook.node import reports
 
 from . import state
-from .state import Json, Role, Service, Swarm
+from .state import Role, Service, Swarm
 
 if TYPE_CHECKING:
     import docker

@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from swarmhook.base import ids
 from swarmhook.base.labels import JOB_LABEL, ROLE_LABEL
+from swarmhook.base.shapes import Json
 from swarmhook.engine import resources
 from swarmhook.engine.client import dig
 from swarmhook.engine.resources import Resources
@@ -15,8 +16,6 @@ from swarmhook.runtime.spec import environment_of
 
 if TYPE_CHECKING:
     import docker
-
-Json = dict[str, Any]
 
 Role = Literal["relay", "placeholder", "courier"]
 _ROLES: dict[str, Role] = {"relay": "relay", "placeholder": "placeholder", "courier": "courier"}

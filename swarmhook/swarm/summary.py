@@ -6,8 +6,9 @@ The keys are those of `status --json`, and so are public.
 from collections.abc import Iterator
 
 from swarmhook.base import ids
+from swarmhook.base.shapes import Json
 
-from .state import Json, Node, Swarm, Task
+from .state import Node, Swarm, Task
 
 _FIGURES = ("total", "used", "free")
 
