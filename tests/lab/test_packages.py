@@ -92,7 +92,7 @@ def test_a_new_user_can_follow_the_readme(lab, deb):
     # An unattended client must neither ask nor look the image up.
     a.run(f"set -e; cd {deb.parents[1]}\n" + install.replace("sudo ", "").replace("apt install", "apt-get -y install"))
     a.run(service.replace("service create", "service create --no-resolve-image"))
-    a.run("cd /run; " + job.replace("IMAGE python /work/train.py", "ubuntu sleep 600"))
+    a.run("cd /run; " + job.replace("IMAGE python train.py", "ubuntu sleep 600"))
 
     assert [a.gpus_of(a.wait_for_task(name)) for name in ("gpu-test", "train")] == [[T4.node], [L4.node]]
     wait_for(lambda: re.search(r"gpu_l4 .* train\.1 .*\n.*gpu_t4 .* gpu-test\.1 ", a.run(status)), "both holders")
