@@ -99,11 +99,13 @@ class Snapshot(TypedDict):
     device_cdi: CdiIndex  # those of other vendors
     memory_limits: MemoryLimits
     docker_socket: str
+    docker_pid: int  # 0 while Docker is stopped
     nvidia_was_default: bool  # before swarmhook became the default runtime
 
 
 class _LeaseOptions(TypedDict, total=False):
     is_open: bool  # it came by --gpus or --device, and others that did may share its cards
+    docker_pid: int  # of the dockerd that ran when it was written
 
 
 class Lease(_LeaseOptions):

@@ -41,6 +41,7 @@ def users(facts: Facts) -> Iterator[Problem]:
 def health_of(cards: list[Card]) -> Iterator[Problem]:
     yield from withdrawn(cards)
     yield from _replugged(cards)
+    yield from _lost_by_docker(cards)
     unknown: dict[str, list[Card]] = {}
     for card in cards:
         if card.parent or card.state not in ("ready", "partitioned"):
@@ -62,6 +63,15 @@ def _replugged(cards: list[Card]) -> Iterator[Problem]:
             restart = f"service update --force {holder.service}" if holder.task else f"restart {holder.short_name}"
             fix = "cancel the job and submit it again" if holder.owner else f"restart it with 'docker {restart}'"
             yield fail(f"{holder.short_name} cannot open {card.name}, which has been plugged in again", fix)
+
+
+def _lost_by_docker(cards: list[Card]) -> Iterator[Problem]:
+    for card in cards:
+        for holder in (holder for holder in card.holders if holder.lost_pid):
+            yield fail(
+                f"{holder.short_name} runs on {card.name} unknown to Docker, which ended while it was starting it",
+                f"end it with '{holder.stop_command}'",
+            )
 
 
 def _indices(cards: list[Card]) -> str:

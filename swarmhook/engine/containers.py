@@ -31,6 +31,7 @@ class Container:
     id: str
     name: str = ""
     labels: dict[str, str] = field(default_factory=dict)
+    is_running: bool = False
     # Only the files tell the rest.
     runtime: str = ""
     image: str = ""
@@ -38,7 +39,6 @@ class Container:
     is_live: bool = True  # it runs, or is about to
     started: float | None = None  # of its latest run
     finished: float | None = None
-    is_running: bool = False
     exit_code: int = 0
     was_signalled: bool = False  # through Docker's API, which leaves out a stop of Docker itself
     has_own_stop_signal: bool = False
@@ -81,7 +81,7 @@ def live(root: str) -> dict[str, Container]:
 
 def _from_listing(entry: Json) -> Container:
     name = min(entry.get("Names") or [""], key=lambda name: name.count("/"))  # a link adds a name with two slashes
-    return Container(entry["Id"], name.lstrip("/"), entry.get("Labels") or {})
+    return Container(entry["Id"], name.lstrip("/"), entry.get("Labels") or {}, entry.get("State") != "created")
 
 
 def data_root(root: str) -> str:

@@ -18,7 +18,7 @@ from swarmhook.engine.daemon_json import RUNTIME_NAME
 from swarmhook.formats import store, times
 from swarmhook.node.cards import Card
 from swarmhook.node.reports import Ending, run_key
-from swarmhook.runtime import job_runs, snapshot
+from swarmhook.runtime import job_runs, leases, snapshot
 
 from .kept_output import STREAMS, Copier, Progress
 from .record import KEPT_SECONDS
@@ -44,6 +44,7 @@ class _Start:
     task: str
     units: list[str]
     boot: str
+    docker_pid: int = 0
 
 
 @dataclass
@@ -97,14 +98,14 @@ class _UnfinishedRun:
             self._keep(self.state.ending, container)
         elif self.copier.must_be_stored or time.monotonic() - self._saved > _SAVE_SECONDS:
             self._save()
-        self._seen = seen if is_all else None
+        self._seen = seen if is_all and container and container.started else None
         return not is_all
 
     def _ending(self, container: Container | None) -> Ending | None:
         """How the run ended, or None while it runs."""
         has_rebooted = self.start.boot != job_runs.boot_id()
         has_ended = bool(container and container.started and not container.is_running)
-        if container and not has_ended and not has_rebooted:
+        if container and not has_ended and not has_rebooted and not self._was_start_cut_off(container):
             return None
         status = container.exit_code if container and has_ended else None
         if has_rebooted and status == containers.FOUND_DEAD:
@@ -114,6 +115,10 @@ class _UnfinishedRun:
         # Whatever was cut off by a reboot has not ended by itself, whichever status swarm then shows.
         was_stopped = self._was_told_to_stop(container) or (has_rebooted and status is None and bool(container))
         return Ending(self.start.task, "", was_evicted and was_stopped, self.key, status, was_stopped)
+
+    def _was_start_cut_off(self, container: Container) -> bool:
+        """Whether Docker ended before it had recorded the start. The command may have begun all the same."""
+        return not container.started and bool(self.start.docker_pid) and leases.has_ended(self.start.docker_pid)
 
     def _was_told_to_stop(self, container: Container | None) -> bool:
         noted = files.read_if_present(f"{self.folder}/{job_runs.SIGNALS_FILE}", limits.STATE_FILE)
@@ -142,7 +147,7 @@ class _UnfinishedRun:
         if ending.output_bytes is None:
             if not container:
                 self.copier.note_a_missing_end()
-            elif not container.has_json_log:
+            elif container.started and not container.has_json_log:
                 self._copy_through_docker()
         self.state.ending = replace(ending, output_bytes=[stream.printed for stream in self.state.progress.streams])
         self._save()
@@ -180,10 +185,10 @@ class KeptRuns:
         self._endings: list[Ending] | None = None  # of the finished runs, the oldest first
         self._next_expiry = 0.0
 
-    def adopt_containers(self, leases: list[Lease]) -> None:
+    def adopt_containers(self, live: list[Lease]) -> None:
         """Begins the folders of the jobs that started under release 0.3, whose runtime made none."""
         data_root = containers.data_root(self._root)
-        units = {lease["container"]: lease["units"] for lease in leases}
+        units = {lease["container"]: lease["units"] for lease in live}
         for each in containers.all_on_disk(data_root):
             if each.started:
                 with suppress(SwarmhookError):  # as a rule, it has its folder

@@ -35,11 +35,16 @@ class Holder:
     is_open: bool = False  # it came by --gpus or --device, and shares the card with others that did
     owner: str = ""  # of a job
     has_a_dead_node: bool = False  # its device has come back under another number
+    lost_pid: int = 0  # its first process, if Docker does not know that it runs
     units: list[str] = field(default_factory=list, metadata=NOT_STORED)  # on this card
 
     @property
     def short_name(self) -> str:
         return docker_records.short_name(self.name, self.task) or self.container[:12]
+
+    @property
+    def stop_command(self) -> str:
+        return f"sudo kill -9 {self.lost_pid}" if self.lost_pid else f"docker stop {self.short_name}"
 
     @property
     def uses_too_much(self) -> bool:

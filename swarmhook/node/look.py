@@ -33,7 +33,8 @@ def look(node: Survey) -> Report:
         docker_problem = error.problem
     # One that has just ended must not be taken for the container of another engine.
     leases = [lease for lease in leases if lease["container"] in listed or is_alive(lease)]
-    present = Occupants(leases, occupants.of_running_containers(node, leases), listed)
+    lost_pids = {} if docker_problem else occupants.lost_by_docker(node.root, leases, listed)
+    present = Occupants(leases, occupants.of_running_containers(node, leases), listed, lost_pids)
 
     holdings = Holdings(leases)
     devices = {} if node.settings_problem else node.table.rows

@@ -63,8 +63,21 @@ def _running_bundles(root: str, live: list[Lease]) -> Iterator[str]:
     folders += [os.path.dirname(lease["bundle"]) for lease in live]
     for folder in dict.fromkeys(map(os.path.realpath, folders)):
         for name in files.names_in(folder):
-            if os.path.exists(f"{folder}/{name}/{leases.PID_FILE}"):
+            if leases.running_pid(f"{folder}/{name}"):
                 yield f"{folder}/{name}"
+
+
+def lost_by_docker(root: str, live: list[Lease], listed: Mapping[str, Container]) -> dict[str, int]:
+    """The pid of each container that runs unknown to Docker, which ended before it had recorded the start."""
+    folders = set(map(os.path.realpath, recovery.bundle_folders(root)))
+    lost = {}
+    for lease in filter(leases.has_outlived_docker, live):
+        container = lease["container"]
+        if os.path.dirname(lease["bundle"]) in folders and not (container in listed and listed[container].is_running):
+            pid = leases.running_pid(lease["bundle"])
+            if _process(root, pid, None).container == container:
+                lost[container] = pid
+    return lost
 
 
 def _access(container: str, document: Json, node: Survey) -> Access | None:
@@ -153,6 +166,7 @@ class Occupants:
     leases: list[Lease]
     accesses: list[Access]
     containers: Mapping[str, Container]  # empty where Docker could not be asked
+    lost_pids: Mapping[str, int]  # by container
 
     def holders_of(self, card: Card) -> list[Holder]:
         holders = []
@@ -173,6 +187,7 @@ class Occupants:
                 memory_mib=lease["memory_mib"],
                 memory_used_mib=_memory_of(container.id, card),
                 is_open=bool(lease.get("is_open")),
+                lost_pid=self.lost_pids.get(container.id, 0),
                 units=units,
             )
             holders.append(holder)

@@ -89,6 +89,7 @@ def of(found: Survey) -> Snapshot:
     if found.devices:
         built["device_cdi"] = found.devices.index
     built["docker_socket"] = found.docker_files.socket
+    built["docker_pid"] = found.docker_files.pid
     built["nvidia_was_default"] = _nvidia_was_default(found)
     if config.choices.wants_memory_limits and found.table.has_sized_slots:
         watch(enforcement.sources())

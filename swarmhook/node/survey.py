@@ -42,6 +42,7 @@ class DockerFiles:
     resources: list[str]  # those that the running dockerd started with, from daemon.json or its flags
     offers: Offers  # what they mean
     socket: str
+    pid: int  # 0 while Docker is stopped
     runtime_paths: dict[str, str]
     problem: Problem | None
     offer_problem: Problem | None  # the kinds are then guessed at
@@ -174,8 +175,10 @@ def _read_docker_files(root: str, watch: Watch) -> DockerFiles:
 
     watch([root + paths.OFFER, root + offers.PINNED])
     offered: Offers = {}
+    process = None
     try:
-        pin = offers.pinned(root, dockerd.current(root).process)
+        process = dockerd.current(root).process
+        pin = offers.pinned(root, process)
         offered = pin.offers if pin else offers.load(root)
         if pin:
             entries = pin.resources
@@ -183,7 +186,7 @@ def _read_docker_files(root: str, watch: Watch) -> DockerFiles:
             entries = offers.entries_of(offered)
     except SwarmhookError as error:
         offer_problem = error.problem
-    return DockerFiles(entries, offered, socket, runtime_paths, problem, offer_problem)
+    return DockerFiles(entries, offered, socket, process.pid if process else 0, runtime_paths, problem, offer_problem)
 
 
 def _from_files(root: str, docker_files: DockerFiles, config: Settings) -> Inventory:

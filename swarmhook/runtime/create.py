@@ -52,7 +52,8 @@ class Creation:
 
             labels = spec.view(container.docker_record(self._id), "Config", "Labels")
             data_root = docker_records.data_root_of(container.spec)
-            if job_runs.begin(self._root, data_root, self._id, labels, decision.units) and not self._hook_pid:
+            is_job = job_runs.begin(self._root, data_root, self._id, labels, decision.units, facts["docker_pid"])
+            if is_job and not self._hook_pid:
                 job_runs.allow_locked_memory()
         if decision.units and decision.route == "nvidia":
             toolkit.write_trusting_config(self._root, facts["settings"])

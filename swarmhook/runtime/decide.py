@@ -101,7 +101,9 @@ def _with_reservation(container: Container, demands: list[Demand], snapshot: Sna
             other_devices.deliver(container, of_devices, snapshot)
             decision.units = [*decision.units, *(unit for grant in of_devices for unit in grant.units)]
         section(container.spec, "annotations")[toolkit.UNITS_ANNOTATION] = ",".join(decision.units)
-        book.take(container.bundle, container.id, decision.units, container.pid, _memory_mib(grants))
+        book.take(
+            container.bundle, container.id, decision.units, container.pid, _memory_mib(grants), snapshot["docker_pid"]
+        )
     _explain_choices(decision, container, of_gpus, snapshot, holdings)
     return decision
 

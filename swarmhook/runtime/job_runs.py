@@ -36,7 +36,9 @@ def linked_log(data_root: str, container: str) -> str:
     return f"{data_root}/{_LINKED_LOGS}/{container}"
 
 
-def begin(root: str, data_root: str, container: str, its_labels: Mapping[str, str], units: list[str]) -> bool:
+def begin(
+    root: str, data_root: str, container: str, its_labels: Mapping[str, str], units: list[str], docker_pid: int = 0
+) -> bool:
     """Returns False for a container that is no job's. A second container for the same run is refused."""
     job_id, run = its_labels.get(labels.SERVICE_ID_LABEL, ""), its_labels.get(labels.RUN_LABEL, "")
     job = job_folder(its_labels.get(labels.JOB_LABEL, ""), job_id)
@@ -53,6 +55,7 @@ def begin(root: str, data_root: str, container: str, its_labels: Mapping[str, st
         "task": its_labels.get(labels.TASK_LABEL, ""),
         "units": units,
         "boot": boot_id(),
+        "docker_pid": docker_pid,
     }
     try:
         files.make_folder(root + paths.JOBS, 0o700)  # output can hold secrets

@@ -1,6 +1,7 @@
 """The node's own account of who holds which unit: one small file per container.
 
-A lease lives as long as its container's bundle folder, so nothing has to run at delete.
+A lease lives as long as its container's bundle folder, so nothing has to run at delete. A dockerd that ends in the
+middle of a start can leave that folder for good, so after the end of its dockerd a lease needs a running process too.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 # runc writes this into the bundle once it has created the container.
 PID_FILE = "init.pid"
+# The name of a container's first process until it is started.
+_NAME_BEFORE_THE_START = b"runc:[2:INIT]\n"
 _LOCK_SECONDS = 30
 _USUAL_SIZE = 4 * limits.KIB
 _LARGEST_SIZE = 256 * limits.KIB
@@ -96,7 +99,7 @@ class LeaseBook:
             return []
         rules = [snapshot["gpu_variables"], snapshot["settings"]["has_open_cards"], snapshot["settings"]["unreserved"]]
         noted = self._noted_without_gpus(rules)
-        unread = [name for name in others if name not in noted and os.access(f"{folder}/{name}/{PID_FILE}", os.F_OK)]
+        unread = [name for name in others if name not in noted and running_pid(f"{folder}/{name}")]
         if not unread:
             return []
 
@@ -106,7 +109,7 @@ class LeaseBook:
         found = recovery.leases_of([f"{folder}/{name}" for name in unread], leases, node)
         if not self._read_only:
             for lease in found:
-                self._write(lease)
+                self._write(lease, snapshot["docker_pid"])
             holders = {os.path.basename(lease["bundle"]) for lease in found}
             without_gpus = [name for name in others if name in noted] + [name for name in unread if name not in holders]
             self._note_without_gpus(rules, without_gpus)
@@ -127,17 +130,21 @@ class LeaseBook:
     def _note_without_gpus(self, rules: object, names: list[str]) -> None:
         files.replace(self._folder + ".without-gpus", fastjson.dumps([rules, names]))
 
-    def share(self, bundle: str, container: str, gpus: list[str], pid: int = 0) -> None:
+    def share(self, bundle: str, container: str, gpus: list[str], pid: int = 0, docker_pid: int = 0) -> None:
         """Leases open cards, which others may share. The caller must have the lock."""
         if not self._read_only:
-            self._write(_ending_with(pid, new_open_lease(bundle, container, gpus)))
+            self._write(_ending_with(pid, new_open_lease(bundle, container, gpus)), docker_pid)
 
-    def take(self, bundle: str, container: str, units: list[str], pid: int = 0, memory_mib: int = 0) -> None:
+    def take(
+        self, bundle: str, container: str, units: list[str], pid: int = 0, memory_mib: int = 0, docker_pid: int = 0
+    ) -> None:
         """Leases the units. The caller must have the lock."""
         if not self._read_only:
-            self._write(_ending_with(pid, new_lease(bundle, container, units, memory_mib)))
+            self._write(_ending_with(pid, new_lease(bundle, container, units, memory_mib)), docker_pid)
 
-    def _write(self, lease: Lease) -> None:
+    def _write(self, lease: Lease, docker_pid: int) -> None:
+        if docker_pid and not has_ended(docker_pid):
+            lease["docker_pid"] = docker_pid
         files.make_folder(self._folder)
         try:
             path = self._path(lease["bundle"])
@@ -209,6 +216,8 @@ def read_lease(path: str) -> Lease | None:
     for field, field_type in _FIELD_TYPES.items():
         if not isinstance(lease.get(field), field_type):
             return None
+    if not isinstance(lease.get("docker_pid", 0), int):
+        return None
     for unit in lease["units"]:
         if not isinstance(unit, str):
             return None
@@ -225,10 +234,37 @@ def is_alive(lease: Lease) -> bool:
         return True  # only root may look into containerd's folders
     except (OSError, ValueError):
         return False
+    if has_outlived_docker(lease) and _is_left_over(lease["bundle"]):
+        return False
     if not lease["process"]:
         return True
     pid = lease["process"][0]
     return [pid, _start_time(pid)] == lease["process"]
+
+
+def _is_left_over(bundle: str) -> bool:
+    """Other engines keep no such file in their bundles."""
+    return os.access(f"{bundle}/{PID_FILE}", os.F_OK) and not running_pid(bundle)
+
+
+def has_outlived_docker(lease: Lease) -> bool:
+    return "docker_pid" in lease and has_ended(lease["docker_pid"])
+
+
+def has_ended(pid: int) -> bool:
+    """It is quick, and errs on the safe side: a pid that has been given out again keeps a card held."""
+    return not os.access(f"/proc/{pid}", os.F_OK)
+
+
+def running_pid(bundle: str) -> int:
+    """The pid of the container's first process, or 0 if that has ended or has yet to be started."""
+    try:
+        with open(f"{bundle}/{PID_FILE}", "rb") as file:
+            pid = int(file.readline(limits.KIB))
+        with open(f"/proc/{pid}/comm", "rb") as file:
+            return 0 if file.read() == _NAME_BEFORE_THE_START else pid
+    except (OSError, ValueError):
+        return 0
 
 
 def _start_time(pid: int) -> int | None:

@@ -47,7 +47,7 @@ def bundle_folders(root: str) -> list[str]:
 def unleased_bundles(folder: str, known: list[Lease]) -> list[str]:
     leased = {lease["bundle"] for lease in known}
     bundles = [f"{os.path.realpath(folder)}/{name}" for name in files.names_in(folder)]
-    return [bundle for bundle in bundles if bundle not in leased and os.path.exists(f"{bundle}/{leases.PID_FILE}")]
+    return [bundle for bundle in bundles if bundle not in leased and leases.running_pid(bundle)]
 
 
 def leases_of(bundles: list[str], known: list[Lease], node: NodeFacts) -> list[Lease]:

@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from swarmhook.base.shapes import CdiIndex, RuntimeSettings, Snapshot
 
-FORMAT = 5
+FORMAT = 6
 # The builder needs libraries, so it runs in a child, and is named here in place of being imported.
 _BUILDER = "swarmhook.node.snapshot_builder"
 _BUILD_SECONDS = 20
@@ -85,6 +85,7 @@ def empty() -> Snapshot:
         "device_cdi": _no_cdi_specs(),
         "memory_limits": {"hook": [], "obstacle": ""},
         "docker_socket": "",
+        "docker_pid": 0,
         "nvidia_was_default": True,
     }
 

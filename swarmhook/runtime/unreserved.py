@@ -105,7 +105,7 @@ def _on_open_cards(
         gpus = chooser.choose(request)
         left_out = [gpu for gpu in usable if gpu not in gpus]
         decision = _deliver(container, request, gpus, snapshot, is_ours_to_choose=bool(request.count and left_out))
-        book.share(container.bundle, container.id, gpus, container.pid)
+        book.share(container.bundle, container.id, gpus, container.pid, snapshot["docker_pid"])
     section(container.spec, "annotations")[toolkit.OPEN_CARDS_ANNOTATION] = ",".join(gpus)
     decision.units = gpus
     decision.edited = True

@@ -9,7 +9,7 @@ from swarmhook.base.errors import Problem
 from swarmhook.base.words import listed
 from swarmhook.engine.client import dig
 from swarmhook.formats.text import nearest
-from swarmhook.node.cards import Card
+from swarmhook.node.cards import Card, Holder
 from swarmhook.node.reports import Report
 
 from . import constraints, suitability
@@ -326,12 +326,12 @@ def _why_withheld(card: Card) -> list[str]:
     if card.state != "ready":
         return [describe_state(card)]
     if outsiders := _outsiders(card):
-        return [f"{_short(card)} is held with no reservation, by {listed(outsiders)}"]
+        return [f"{_short(card)} is held with no reservation, by {listed([each.short_name for each in outsiders])}"]
     return []
 
 
-def _outsiders(card: Card) -> list[str]:
-    return [holder.short_name for holder in card.holders if holder.is_open or not holder.task]
+def _outsiders(card: Card) -> list[Holder]:
+    return [holder for holder in card.holders if holder.is_open or holder.lost_pid or not holder.task]
 
 
 def _fix_for_withheld(node: Node, cards: list[Card]) -> str:
@@ -343,6 +343,6 @@ def _fix_for_withheld(node: Node, cards: list[Card]) -> str:
         return f"To let tasks have GPU {excluded[0]} of {node.name}, run {command} there"
     if failed := [_short(card) for card in cards if card.state == "failed"]:
         return f"It waits for {failed[0]} of {node.name} to recover: 'sudo swarmhook doctor' there says what to do"
-    if outsiders := [name for card in cards for name in _outsiders(card)]:
-        return f"It waits for a container to end. To end it now, run 'docker stop {outsiders[0]}' on {node.name}"
+    if outsiders := [holder for card in cards for holder in _outsiders(card)]:
+        return f"It waits for a container to end. To end it now, run '{outsiders[0].stop_command}' on {node.name}"
     return f"A placeholder holds cards of {node.name}: 'swarmhook sync' brings it up to date, or says why it cannot."

@@ -124,7 +124,7 @@ def test_what_the_owner_wrote_stays(earlier):
 def run_with_nvidias_hook(machine, name, *env, **host_config):
     hook = {"prestart": [{"path": f"/usr/bin/{NVIDIA_HOOK}"}]}
     bundle = machine.docker_bundle(name, *env, hooks=hook, host_config=host_config)
-    (bundle / "init.pid").touch()
+    (bundle / "init.pid").write_text("1")
 
 
 @pytest.mark.parametrize("answer", ["deny", "allow"])

@@ -121,6 +121,7 @@ class Day:
         manager.run("docker service scale -d train=0 flaky=0")
 
         def jobs():
+            on_each(self.nodes, self._end_what_docker_lost)
             return manager.report("job ls")["jobs"]
 
         wait_for(lambda: all(job["exit_status"] is not None for job in jobs()), "the queue to empty", seconds=300)
@@ -196,7 +197,8 @@ class Day:
         for node in self.nodes:
             mistakes = node.attempt("ls /var/witness | grep -E 'overlap|wrong'").stdout
             assert not mistakes, f"GPUs went wrong on {node.name}"
-            assert node.attempt(f"cat {paths.TRACEBACKS}").stdout == ""
+            tracebacks = node.attempt(f"cat {paths.TRACEBACKS}").stdout
+            assert not tracebacks, f"swarmhook failed on {node.name}:\n{tracebacks}"
         # With UUIDs, swarm's own double bookings get tasks rejected, and only counts end that.
         if self.counts:
             listing = "docker service ps --no-trunc --format '{{.Name}} {{.Node}} {{.Error}}'"
@@ -234,7 +236,13 @@ class Day:
             self.swarm.manager.run(command[1])
             self.recounts += 1
 
+    def _end_what_docker_lost(self, node):
+        """A daemon that is killed can lose a container that has just started. This is the cure that status gives."""
+        for pid in re.findall(r"'sudo\s+kill\s+-9\s+(\d+)'", node.attempt("swarmhook status").stdout):
+            node.attempt(f"kill -9 {pid}")
+
     def _has_converged(self):
+        on_each(self.nodes, self._end_what_docker_lost)
         tasks = on_each(self.nodes, self._tasks_on)
         running = {name: sum(len(of_node[name]) for of_node in tasks) for name in SERVICES}
         for name in SERVICES:

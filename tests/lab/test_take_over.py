@@ -78,7 +78,7 @@ def test_no_task_is_stopped_and_whoever_would_lose_a_gpu_is_named_first(swarm, d
 def test_a_denied_service_is_told_and_named_on_the_manager_until_it_is_mended(swarm):
     boss, worker = swarm.nodes
     boss.run("docker service rm nightly; docker service update --force --detach web")
-    wait_for(lambda: "has no GPU" in boss.run("docker service logs web 2>&1"), "the line in its log")
+    wait_for(lambda: "has no GPU" in boss.attempt("docker service logs web 2>&1").stdout, "the line in its log")
 
     def denied():
         return [each["service"] for each in boss.report("status")["cluster"]["denied"]]

@@ -226,7 +226,7 @@ def test_the_book_counts_others_with_or_without_a_lease_and_never_its_own_contai
     for name, env in (("own", "X=a"), ("unleased", "X=b"), ("leased", "X=a"), ("plain", "Y=1"), ("ended", "X=a")):
         (bundles / name).mkdir(parents=True)
         (bundles / name / "config.json").write_text(json.dumps({"process": {"env": [env]}}))
-        (bundles / name / "init.pid").touch()
+        (bundles / name / "init.pid").write_text("1")
     for name, unit in (("own", "a"), ("leased", "c"), ("ended", "a")):
         LeaseBook(str(tmp_path)).take(f"{bundles}/{name}", name, [unit])
     shutil.rmtree(bundles / "ended")
@@ -255,7 +255,7 @@ def test_the_book_counts_others_with_or_without_a_lease_and_never_its_own_contai
     # A container that was seen to have no GPU is not read again, until other variables count as reservations.
     (bundles / "plain/config.json").write_text(json.dumps({"process": {"env": ["X=a"]}}))
     (bundles / "later").mkdir()
-    (bundles / "later/init.pid").touch()
+    (bundles / "later/init.pid").write_text("1")
     assert [book.holdings_of_others(own, facts).blockers("a") for _ in range(2)] == [[], []]
     facts["gpu_variables"] = ["X", "Z"]
     assert book.holdings_of_others(own, facts).blockers("a") == ["plain"]

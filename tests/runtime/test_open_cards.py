@@ -158,8 +158,8 @@ def test_a_privileged_container_has_asked_for_nothing(node):
 
 
 def test_a_running_container_counts_though_it_predates_swarmhook_or_lost_its_lease(docker, node):
-    (docker.bundle("older", 1) / "init.pid").touch()
-    (docker.run("newer", 1).bundle / "init.pid").touch()
+    (docker.bundle("older", 1) / "init.pid").write_text("1")
+    (docker.run("newer", 1).bundle / "init.pid").write_text("1")
     shutil.rmtree(node.path(paths.LEASES))
     node.path(paths.LEASES + ".without-gpus").unlink(missing_ok=True)
     assert reserve(node, "train", "DOCKER_RESOURCE_GPU=1").visible == [L4]
