@@ -84,7 +84,7 @@ class _UnfinishedRun:
         if seen == self._seen and not self.state.ending:
             return False
         container = containers.on_disk(self._data_root, self.start.container)
-        if container and not container.started and container.exit_code:
+        if container and not container.started and container.exit_code and not self._was_start_cut_off(container):
             self._finish()
             shutil.rmtree(self.folder, ignore_errors=True)  # it never began
             return False

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 START_FILE = "start.json"
 SIGNALS_FILE = "signals"
+SECOND_START = "has already started here"
 # It lies in Docker's data root, since a hard link cannot cross file systems.
 _LINKED_LOGS = "swarmhook-job-logs"
 
@@ -46,7 +47,7 @@ def begin(
         return False
     folder = f"{root}{paths.JOBS}/{job}/{run}"
     if os.path.exists(f"{folder}/{START_FILE}"):
-        raise SwarmhookError(f"run {run} of this job has already started here", "'swarmhook job ls' shows its state")
+        raise SwarmhookError(f"run {run} of this job {SECOND_START}", "'swarmhook job ls' shows its state")
     start = {
         "format": FORMAT,
         "job": job_id,

@@ -12,6 +12,7 @@ from swarmhook.engine import resources
 from swarmhook.engine.client import dig
 from swarmhook.engine.resources import Resources
 from swarmhook.formats import times
+from swarmhook.runtime import job_runs
 from swarmhook.runtime.spec import environment_of
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ _NO_IMAGE = re.compile(
     r"No such image|pull access denied|manifest (unknown|for .* not found)|no match(ing manifest| for platform)"
     r'|failed to (resolve reference|pull)|toomanyrequests|unauthorized: |no basic auth|(Get|Head) "https?://[^"]*/v2/'
 )
+# A Docker that ended during a start tries it again, though the first try may have begun the command.
+_SECOND_START_MARKS = ("stale containerd", job_runs.SECOND_START)
 _WAITING_STATES = frozenset(("new", "pending"))
 # Swarm takes a task's resources back once it is past these states.
 _HOLDING_STATES = frozenset(("assigned", "accepted", "preparing", "ready", "starting", "running"))
@@ -204,6 +207,8 @@ class Task:
     @property
     def never_started(self) -> bool:
         """Whether it has ended, and its command is known not to have run."""
+        if any(mark in self.error for mark in _SECOND_START_MARKS):
+            return False
         return self.has_ended and (not self.container or self.error.startswith("starting container failed"))
 
     @property

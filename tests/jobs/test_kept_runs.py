@@ -13,6 +13,7 @@ from swarmhook.jobs.output_requests import Question
 from swarmhook.node import reports
 from swarmhook.swarm.courier import Request
 
+from ..support.dockerd import running_dockerd
 from ..support.machine import CONTAINERS
 
 LABELS = {labels.JOB_LABEL: "train", labels.SERVICE_ID_LABEL: "abc", labels.RUN_LABEL: "1"}
@@ -95,6 +96,16 @@ def test_a_run_that_was_told_to_stop_is_known_as_such(node, container, signal, w
     assert (found.run, found.status, found.was_stopped) == ("abc.1", 0, was_stopped)
     container.remove()
     assert ending(node) == found
+
+
+@pytest.mark.parametrize("status_of_a_second_try", [0, 128])
+def test_a_run_whose_start_was_cut_off_is_lost_since_it_may_have_begun(node, status_of_a_second_try):
+    with running_dockerd(node):
+        container = Container(node)
+        container.set_state(StartedAt="0001-01-01T00:00:00Z")
+        assert ending(node) is None
+    container.set_state(StartedAt="0001-01-01T00:00:00Z", ExitCode=status_of_a_second_try)
+    assert (ending(node).status, ending(node).output_bytes) == (None, [0, 0])
 
 
 def test_a_failure_on_a_failed_card_names_the_card(node, container):

@@ -184,7 +184,13 @@ class Day:
         for kind in ("gpu_prod", "gpu_t4"):
             with self.swarm.drained(node):
                 node.run("systemctl reset-failed docker.service")  # the unit allows three starts a minute
-                node.run(f"swarmhook configure --kind 0={kind} --restart")
+                wait_for(lambda kind=kind: self._is_configured(node, kind), "the last task to leave")
+
+    def _is_configured(self, node, kind):
+        """A container that swarm had prepared counts as a task for a minute, in case it is about to start."""
+        done = node.attempt(f"swarmhook configure --kind 0={kind} --restart")
+        assert done.returncode == 0 or "once the tasks have left" in done.stderr, done.stderr
+        return done.returncode == 0
 
     def break_the_settings(self):
         self.random.choice(self.nodes).write(paths.CONFIG, "swarm-resources = [unfinished\n")

@@ -95,8 +95,7 @@ def test_a_job_whose_start_was_cut_off_counts_as_lost(swarm, terms, state, run):
     name = f"once-{state}"
     kill_docker_at_the_next_start(worker, has_begun=True)
     submit(swarm, name, terms, "exit 0" if terms else "sleep 3600")
-    monitors.wait_for_report(worker, lambda report: any(each.status is None for each in report.endings), "its ending")
     start_docker_again(swarm, worker)
 
     wait_until(swarm, name, state, run=run)
-    boss.attempt(f"swarmhook job cancel {name}")
+    assert f"Docker lost it on {worker.name}" in " ".join(boss.run(f"swarmhook job show {name}").split())

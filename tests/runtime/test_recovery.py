@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 
@@ -9,6 +10,7 @@ from swarmhook.base import events, paths
 from swarmhook.runtime.leases import LeaseBook
 
 from ..support import api, gpus
+from ..support.dockerd import running_dockerd
 from ..support.machine import NVD
 
 A, B, L4 = gpus.t4(0).uuid, gpus.t4(1).uuid, gpus.l4(2).uuid
@@ -32,6 +34,24 @@ def test_leases_come_back_after_the_run_folder_is_deleted(node, choices):
     shutil.rmtree(node.path(paths.RUN))
     node.create(f"{L4S}=1")
     assert before and leases(node).items() > before.items()
+
+
+@pytest.mark.parametrize(("first_process", "is_held"), [("cat", True), ("runc:[2:INIT]", False)])
+def test_once_docker_has_ended_only_a_container_that_runs_holds_a_card(node, first_process, is_held):
+    program = shutil.copy(shutil.which("cat"), node.folder / first_process)
+    with subprocess.Popen([program], stdin=subprocess.PIPE) as process:
+        with running_dockerd(node):
+            bundle = node.create(f"{L4S}=1").bundle
+            (bundle / "init.pid").write_text(str(process.pid))
+            assert bundle.name in node.create(f"{L4S}=1").refusal
+        assert (bundle.name in leases(node)) == is_held
+    assert node.create(f"{L4S}=1").visible == [L4]
+
+
+def test_the_end_of_docker_frees_no_card_of_another_engines_container(node):
+    with running_dockerd(node):
+        bundle = node.create(f"{L4S}=1").bundle
+    assert bundle.name in node.create(f"{L4S}=1").refusal
 
 
 def card_nodes(*minors):
