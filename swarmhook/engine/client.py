@@ -37,19 +37,26 @@ def connect(root: str = "", *, local: bool = False) -> Iterator["docker.APIClien
 
     It never starts a Docker that someone has stopped.
     """
-    # Imported late, since they take longer to load than most commands take to run.
-    import docker
-    import requests
-
-    where = "the current context"
-    try:
+    with plain_errors("the current context"):
         parameters = _parameters(root, local)
-        where = parameters["base_url"]
+    where = parameters["base_url"]
+    with plain_errors(where):
         is_local = local or where.endswith("/run/docker.sock")
         if is_local and where.startswith("unix://") and systemd.would_start_docker(root):
             raise _not_running(where)
         with _open(parameters) as api:
             yield api
+
+
+@contextmanager
+def plain_errors(where: str) -> Iterator[None]:
+    """Turns the libraries' errors into ours. Only code that catches errors inside `connect` needs this itself."""
+    # Imported late, since they take longer to load than most commands take to run.
+    import docker
+    import requests
+
+    try:
+        yield
     except docker.errors.APIError as error:
         raise SwarmhookError(f"Docker answered: {brief(str(error.explanation or error), 1000)}") from error
     except (docker.errors.DockerException, requests.RequestException) as error:

@@ -57,7 +57,7 @@ class Leader:
             self._events = threading.Thread(target=_follow_events, args=(api, self._on_news), daemon=True)
             self._events.start()
         # Trouble with the placeholders must not hold up the queue.
-        outcome = self._log.attempt("placeholders", lambda: sync.run(api, memory=self._memory))
+        outcome = self._log.attempt("placeholders", lambda: self._sync(api))
         if outcome is None:
             swarm = state.fetch(api)
             outcome = sync.Outcome([], [], swarm, self._memory.read(api, swarm))
@@ -67,6 +67,10 @@ class Leader:
         if change := heartbeat.adjust(api, info, is_queue_in_use=self._queue_memory.is_in_use(time.time())):
             self._log.say(change)
         return outcome.swarm
+
+    def _sync(self, api: "docker.APIClient") -> sync.Outcome:
+        with client.plain_errors("on this node"):
+            return sync.run(api, memory=self._memory)
 
     def _tell(self, topic: str, changes: list[str], problems: list[Problem]) -> None:
         self._log.note(topic, problems)

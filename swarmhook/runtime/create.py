@@ -119,6 +119,8 @@ class Creation:
         """Give back the lease, log the refusal, and return it as one line."""
         if self._is_leased:
             self._book.release(self._bundle)
+        if isinstance(error, FileNotFoundError) and not os.path.exists(self._bundle):
+            error = SwarmhookError("its start was given up before it had its GPUs, as happens when Docker stops")
         message = describe(self._root, error)
         self._log("refused", message)
         return message

@@ -191,6 +191,17 @@ def test_only_the_leader_syncs(watched, manager, leader, syncs):
     assert said.count(f"created the service {relay.NAME}") == syncs
 
 
+def test_a_docker_that_breaks_off_under_the_leader_is_no_fault_of_swarmhooks(watched):
+    watched.docker.replies["/info"]["Swarm"].update(ControlAvailable=True, NodeID="me")
+    watched.docker.replies["/nodes/me"] = {"ManagerStatus": {"Leader": True}}
+    watched.docker.replies["/tasks"] = b'[{"ID": '
+
+    said = watched.once(status=1)
+
+    assert "cannot reach Docker" in said and "a fault in swarmhook" not in said
+    assert not watched.machine.path(paths.TRACEBACKS).exists()
+
+
 def test_the_monitor_runs_alone(watched, start_monitor):
     start_monitor()
 

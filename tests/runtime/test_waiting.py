@@ -110,3 +110,16 @@ def test_an_ordinary_end_or_a_node_without_the_monitor_asks_for_no_look(node, st
     end(node, node.create_from(task(node, "first")), status)
     assert node.create_from(task(node, "second")).visible == [A]
     assert not node.path(paths.HEALTH_REQUEST).exists()
+
+
+def test_a_start_that_docker_gives_up_during_the_wait_is_no_fault_of_swarmhooks(node):
+    node.create_from(task(node, "first"))
+    mend = cordon(node)
+    bundle = task(node, "second")
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(node.create_from, bundle)
+        until(lambda: any("it waits up to" in message for message in logged(node)), second)
+        shutil.rmtree(bundle)
+        mend()
+    assert "its start was given up" in logged(node)[-1]
+    assert not node.path(paths.TRACEBACKS).exists()
