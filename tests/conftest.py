@@ -1,9 +1,12 @@
+import importlib
 import os
+import pkgutil
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import swarmhook
 from swarmhook.base.programs import STANDARD_FOLDERS
 
 from .support import gpus, skips
@@ -13,6 +16,10 @@ _SHARED = {"deadline": None, "database": None, "suppress_health_check": list(Hea
 settings.register_profile("quick", max_examples=100, derandomize=True, **_SHARED)
 settings.register_profile("fuzz", max_examples=8000, derandomize=False, **_SHARED)
 settings.load_profile("quick")
+# Hypothesis also draws the constants of each loaded module, so a seed repeats its examples only if all are loaded.
+for _module in pkgutil.walk_packages(swarmhook.__path__, "swarmhook."):
+    if not _module.name.endswith("__main__"):
+        importlib.import_module(_module.name)
 
 
 @pytest.hookimpl(wrapper=True)
