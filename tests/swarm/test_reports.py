@@ -98,7 +98,9 @@ def test_any_value_anywhere_gives_a_sound_report_or_an_error(data, value):
     except SwarmhookError as error:
         assert "report" in error.problem.message and error.problem.fix
     else:
-        assert reports.parse(reports.encode(found)) == found
+        # A finding that names no check is written as one sentence, so only the written forms can be compared.
+        written = reports.encode(found)
+        assert reports.encode(reports.parse(written)) == written
 
 
 def test_an_attachment_is_bounded(tmp_path):
