@@ -113,8 +113,13 @@ def _node_of_small_slots(folder):
     for number in range(200):
         first = number // 8 * 4
         units = [ids.unit_of(cards[number % 8].uuid, slot) for slot in range(first, first + 4)]
-        LeaseBook(str(node.root)).take(str(node.bundle()), "other", units, memory_mib=4096)
+        _lease(node, units, memory_mib=4096)
     return node
+
+
+def _lease(node, units, memory_mib=0):
+    """This process stands in for the dockerd that a create looks for behind each lease."""
+    LeaseBook(str(node.root)).take(str(node.bundle()), "other", units, memory_mib=memory_mib, docker_pid=os.getpid())
 
 
 def topology_figures():
@@ -138,7 +143,7 @@ def topology_figures():
 def runtime_figures(folder, peer):
     idle, busy = Node(folder / "idle", CARDS), Node(folder / "busy", CARDS, "--share", "64")
     for number in range(200):
-        LeaseBook(str(busy.root)).take(str(busy.bundle()), "other", [f"{CARDS[number % 4].uuid}::{number // 4}"])
+        _lease(busy, [f"{CARDS[number % 4].uuid}::{number // 4}"])
     reserved = "DOCKER_RESOURCE_GPU_T4=1"
     calls = {
         "python": Call([sys.executable, "-I", "-S", "-c", "pass"], idle.env),
