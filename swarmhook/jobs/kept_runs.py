@@ -98,6 +98,7 @@ class _UnfinishedRun:
             self._keep(self.state.ending, container)
         elif self.copier.must_be_stored or time.monotonic() - self._saved > _SAVE_SECONDS:
             self._save()
+        # A start that is cut off changes neither file, so a container is read each time until it has started.
         self._seen = seen if is_all and container and container.started else None
         return not is_all
 
