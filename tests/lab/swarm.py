@@ -102,8 +102,13 @@ class Swarm:
         usual = "--detach --no-resolve-image --stop-grace-period 1ms --restart-delay 1s"
         self.manager.run(f"docker service create --name {name} {usual} {reservations} {options} {image} {command}")
 
+    def remove_services(self, listing):
+        """The leader can remove an ended job or a placeholder that has just been listed, which fails the command."""
+        command = f"{listing} | xargs -r docker service rm"
+        wait_for(lambda: self.manager.attempt(command).returncode == 0, "the services to be removed")
+
     def remove_users_services(self):
-        self.manager.run("docker service ls --format '{{.Name}}' | grep -v ^swarmhook- | xargs -r docker service rm")
+        self.remove_services("docker service ls --format '{{.Name}}' | grep -v ^swarmhook-")
 
     def error_of(self, service, containing=""):
         command = f"docker service ps --no-trunc --format '{{{{.Error}}}}' {service}"
@@ -114,6 +119,6 @@ class Swarm:
         return wait_for(errors, f"an error from {service} with '{containing}'")[0]
 
     def clear(self):
-        self.manager.run("docker service ls -q | xargs -r docker service rm")
+        self.remove_services("docker service ls -q")
         for node in self.nodes:
             wait_for(lambda node=node: not node.attempt("docker ps -aq | xargs -r docker rm -f").stdout, "no container")

@@ -33,8 +33,9 @@ def swarm(module_swarm):
     wait_for(all_report, "every node's report")
     yield module_swarm
     module_swarm.remove_users_services()
-    boss.run("docker config ls -q | xargs -r docker config rm")
     wait_for(lambda: not any(node.holders() for node in module_swarm.nodes[1:]), "the cards to be free")
+    # This comes last, because the leader may still have been storing the record of a job that just ended.
+    boss.run("docker config ls -q | xargs -r docker config rm")
 
 
 def submit(swarm, name, flags="", script=UNTIL_TOLD):

@@ -37,8 +37,7 @@ def module_swarm(module_lab):
 def swarm(module_swarm):
     """The relay stays from one test to the next."""
     yield module_swarm
-    others = f"docker service ls --format '{{{{.Name}}}}' | grep -vx {relay.NAME}"
-    module_swarm.manager.run(f"{others} | xargs -r docker service rm")
+    module_swarm.remove_services(f"docker service ls --format '{{{{.Name}}}}' | grep -vx {relay.NAME}")
     on_each(module_swarm.nodes, lambda node: node.run(f"rm -f {reports.FOLDER}/*"))
 
     def is_idle():
