@@ -65,7 +65,7 @@ def variables(facts: Facts) -> Iterator[Problem]:
         if variable not in node.table.gpu_variables:
             yield fail(f"{kind} is advertised but {variable} is not in swarm-resources, so its tasks fail", CONFIGURE)
     if facts.inventory.works:
-        for problem in possible_gpu_resources(node.docker_files.resources, node.table.gpu_kinds):
+        for problem in possible_gpu_resources(node.docker_files.resources, node.table.kinds):
             yield problem.marked("warn")
     yield ok("every advertised GPU kind is in swarm-resources")
 

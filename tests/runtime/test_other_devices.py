@@ -82,6 +82,12 @@ def test_a_device_works_beside_a_gpu_and_alone_brings_none(node):
     assert all(text.startswith(("ok", "skip", "warn: tasks are not held")) for text in doctor(node).values())
 
 
+def test_doctor_does_not_look_for_another_vendors_kind_among_nvidias_cards(node):
+    configure(with_devices(node), "--device gpu_mi300=amd.com/gpu")
+
+    assert doctor(node)["variables"].startswith("ok")
+
+
 def test_a_link_is_followed_anew_and_an_unplugged_device_returns_by_itself(bare):
     configure(bare, f"--device meter={SERIAL} --share meter=2")
     bare.path(SERIAL).unlink()
